@@ -1,0 +1,63 @@
+"""The table. A row is a key, its lock, and what its operation left behind."""
+
+from __future__ import annotations
+
+import json
+
+from django.db import models, router
+
+from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace, scope_digest
+
+
+class IdempotencyKeyManager(models.Manager["IdempotencyKey"]):
+    def get_queryset(self) -> models.QuerySet[IdempotencyKey]:
+        # A replica that lags would not know of a key that has just been used.
+        return super().get_queryset().using(self._db or router.db_for_write(self.model))
+
+    def for_scope(self, scope: object) -> models.QuerySet[IdempotencyKey]:
+        """The keys of one scope in the current namespace, for look-ups and erasure."""
+        return self.filter(scope_digest=scope_digest(current_namespace(), Scope.of(scope).text))
+
+
+class IdempotencyKey(models.Model):
+    """One operation: a request, a call or an event."""
+
+    # Rows are found by digests, which no collation or length limit can merge.
+    id = models.UUIDField(primary_key=True, editable=False)
+    scope_digest = models.UUIDField(editable=False)
+
+    # For people to read. The claim never looks at these.
+    namespace = models.TextField(blank=True)
+    kind = models.CharField(max_length=16)
+    scope = models.TextField(blank=True)
+    key = models.CharField(max_length=MAX_KEY_LENGTH)
+    endpoint = models.TextField()
+    created_at = models.DateTimeField()
+
+    fingerprint = models.BinaryField(null=True)
+    steps = models.TextField(blank=True, default="")
+    status = models.SmallIntegerField(null=True, blank=True)
+    result = models.BinaryField(null=True)
+    completed_at = models.DateTimeField(null=True, blank=True)
+    # Null while committed steps wait for their operation to finish.
+    expires_at = models.DateTimeField(null=True, blank=True)
+
+    objects = IdempotencyKeyManager()
+
+    class Meta:
+        db_table = "django_idempotency_key"
+        default_permissions = ("view", "delete")
+        permissions = [("view_stored_result", "Can view stored responses and results")]
+        indexes = [
+            models.Index(fields=["expires_at"], name="idempotency_expires_at"),
+            models.Index(fields=["scope_digest"], name="idempotency_scope_digest"),
+            models.Index(fields=["key"], name="idempotency_key"),
+        ]
+
+    def __str__(self) -> str:
+        return self.key
+
+    @property
+    def finished_steps(self) -> list[str]:
+        """The names of the steps that have committed, in order."""
+        return list(json.loads(self.steps or "{}"))
