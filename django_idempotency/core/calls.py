@@ -1,0 +1,115 @@
+"""Guarding a function call: what ``once`` and ``IdempotentTask`` share."""
+
+from collections.abc import Callable, Mapping
+from inspect import (
+    BoundArguments,
+    Parameter,
+    isasyncgenfunction,
+    isgeneratorfunction,
+    signature,
+    unwrap,
+)
+from typing import Any, TypeVar
+
+from django.core.exceptions import ImproperlyConfigured
+
+from django_idempotency.core import arguments, claim, reports, results
+from django_idempotency.core.lock import Claim
+from django_idempotency.core.operation import Operation
+from django_idempotency.core.templates import compile_template
+from django_idempotency.databases import write_alias
+from django_idempotency.exceptions import KeyInvalid
+from django_idempotency.identity import NO_SCOPE, Scope, clean_key, identify
+from django_idempotency.options import RULES, TEXT, TEXT_OR_CALLABLE, Options, clean, get_settings
+
+T = TypeVar("T")
+
+CALL_RULES = {
+    "key": TEXT_OR_CALLABLE,
+    "scope": TEXT_OR_CALLABLE.or_none(),
+    "name": TEXT.or_none(),
+    "ignore_args": TEXT.many(),
+    **{name: RULES[name] for name in ("retention", "wait", "database", "resumable")},
+}
+
+
+def refuse_generator(function: Callable[..., Any], name: str) -> None:
+    if any(test(unwrap(function)) for test in (isgeneratorfunction, isasyncgenfunction)):
+        raise ImproperlyConfigured(
+            f"{name} is a generator, so its work would be done after the commit. "
+            "Return a finished value, or guard the work for each item."
+        )
+
+
+class GuardedCall:
+    def __init__(self, function: Callable[..., Any], name: str, given: object) -> None:
+        refuse_generator(function, name)
+        self.options = clean(given, f"The idempotency of {name}", CALL_RULES)
+        self.name: str = self.options.get("name") or name
+        self.signature = signature(function)
+        self.templates = {
+            option: compile_template(value, option, self.signature, name)
+            for option in ("key", "scope", "database")
+            if (value := self.options.get(option)) is not None
+            and (option != "database" or callable(value))
+        }
+        self.ignored = self.options.get("ignore_args", frozenset())
+        parameters = self.signature.parameters
+        takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values())
+        if not takes_any and (unknown := self.ignored - parameters.keys()):
+            raise ImproperlyConfigured(
+                f"The ignore_args of {name} has {min(unknown)!r}, which is not one of its "
+                f"arguments ({', '.join(parameters)})."
+            )
+
+    def run(
+        self,
+        call: Callable[[], T],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        default_key: str | None = None,
+    ) -> T:
+        request = self._claim(args, kwargs, default_key)
+
+        def work(operation: Operation) -> tuple[T, claim.Result]:
+            value = call()
+            return value, claim.Result(results.dump(value, request.database))
+
+        def replay(result: claim.Result) -> T:
+            value: T = results.load(result.payload, request.database)
+            return value
+
+        return claim.run(request, work, replay).value
+
+    def _claim(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: object) -> Claim:
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        # Before the work, which may change its arguments.
+        fingerprint = arguments.fingerprint(self.name, bound, self.ignored)
+        templates = self.templates
+        try:
+            key = clean_key(templates["key"](bound) if "key" in templates else key, self.name)
+            scope = Scope.of(templates["scope"](bound)) if "scope" in templates else NO_SCOPE
+        except KeyInvalid as error:
+            reports.refused(identify("call", NO_SCOPE, "", self.name), error)
+            raise
+        return Claim(
+            identify("call", scope, key, self.name),
+            fingerprint,
+            self._database(bound),
+            self.options.get("retention", get_settings().options.retention),
+            self.options.get("wait", Options().wait),
+            self.options.get("resumable", False),
+        )
+
+    def _database(self, bound: BoundArguments) -> str:
+        if "database" in self.templates:
+            alias: str = self.templates["database"](bound)
+            return alias
+        database = self.options.get("database", get_settings().options.database)
+        if callable(database):
+            raise ImproperlyConfigured(
+                f"The DATABASE setting needs a request, and {self.name} has none. Give it a "
+                "database option: an alias, or a callable of its arguments."
+            )
+        return database or write_alias()

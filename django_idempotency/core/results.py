@@ -1,0 +1,104 @@
+"""Results of functions and steps, as JSON that gives back an equal value of the same type.
+
+JSON's own scalars stand for themselves, and anything else is an array that starts with its type.
+This is a stored format: a tag, once written, must stay readable.
+"""
+
+import base64
+import json
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from django.apps import apps
+from django.core.exceptions import ObjectDoesNotExist
+from django.db import router
+from django.db.models import Model
+
+from django_idempotency.exceptions import ResultUnreadable, UnsupportedValue
+
+
+def dump(value: object, database: str) -> bytes:
+    try:
+        return json.dumps(_encode(value, database), separators=(",", ":")).encode()
+    except (RecursionError, ValueError) as error:
+        raise UnsupportedValue(f"The result cannot be stored: {error}.") from error
+
+
+def load(payload: bytes, database: str) -> Any:
+    try:
+        return _decode(json.loads(payload), database)
+    except (ObjectDoesNotExist, LookupError, ValueError) as error:
+        raise ResultUnreadable(
+            f"The operation is done, but its result cannot be loaded: {error}"
+        ) from error
+
+
+def _encode(value: Any, database: str) -> Any:
+    kind = type(value)  # Exactly: a subclass would come back as something else.
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if kind in (list, tuple):
+        return [kind.__name__, *(_encode(item, database) for item in value)]
+    if kind is dict:
+        return ["dict", *(_encode(item, database) for pair in value.items() for item in pair)]
+    if kind is bytes:
+        return ["bytes", base64.b64encode(value).decode()]
+    if kind in (Decimal, UUID, date):
+        return [kind.__name__.lower(), str(value)]
+    if kind in (datetime, time):
+        zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+        return [kind.__name__, value.isoformat(), zone, value.fold]
+    if kind is timedelta:
+        return ["timedelta", value.days, value.seconds, value.microseconds]
+    if isinstance(value, Model):
+        return _encode_instance(value, database)
+    raise UnsupportedValue(
+        f"A result of type {kind.__qualname__} cannot be stored. Return JSON types, tuples, bytes, "
+        "Decimal, UUID, dates, times or saved model instances, and not subclasses of those."
+    )
+
+
+def _encode_instance(instance: Model, database: str) -> list[Any]:
+    if instance.pk is None or instance._state.adding:
+        raise UnsupportedValue(
+            f"An unsaved {instance._meta.label} cannot be stored as a result. Save it first."
+        )
+    alias = instance._state.db
+    if alias != database:
+        alias = router.db_for_write(type(instance), instance=instance)
+    # None stands for the key's own database, whatever its alias is by the time of the replay.
+    pk = instance._meta.pk.value_to_string(instance)
+    return ["model", instance._meta.label_lower, pk, None if alias == database else alias]
+
+
+def _decode(encoded: Any, database: str) -> Any:
+    if not isinstance(encoded, list):
+        return encoded
+    tag, *parts = encoded
+    if tag == "model":
+        label, pk, alias = parts
+        model = apps.get_model(label)
+        return model._base_manager.using(alias or database).get(pk=model._meta.pk.to_python(pk))
+    return DECODERS[tag](*(_decode(part, database) for part in parts))
+
+
+def _in_zone(value: datetime | time, zone: str | None, fold: int) -> datetime | time:
+    return value.replace(tzinfo=ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
+
+
+DECODERS: dict[str, Callable[..., Any]] = {
+    "list": lambda *items: list(items),
+    "tuple": lambda *items: items,
+    "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "bytes": base64.b64decode,
+    "decimal": Decimal,
+    "uuid": UUID,
+    "date": date.fromisoformat,
+    "datetime": lambda text, *rest: _in_zone(datetime.fromisoformat(text), *rest),
+    "time": lambda text, *rest: _in_zone(time.fromisoformat(text), *rest),
+    "timedelta": timedelta,
+}

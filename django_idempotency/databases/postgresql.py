@@ -1,0 +1,149 @@
+"""PostgreSQL. The SQL is written by hand because building ORM queries costs more than running them.
+
+No advisory locks: thousands in one transaction exhaust the server's lock table, and PgBouncer
+strands session-level ones. Nothing here outlasts its transaction.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from django.db import DatabaseError
+
+from django_idempotency.databases.rows import Held, Row
+from django_idempotency.databases.table import TABLE, Table, new_row, printable
+from django_idempotency.identity import Identity
+
+LOCK_NOT_AVAILABLE = "55P03"
+SERIALIZATION_FAILURE = "40001"
+SERIALIZABLE = 4  # psycopg.IsolationLevel.SERIALIZABLE
+
+ROW = ", ".join(Row._fields)
+NEW_COLUMNS = [
+    "id",
+    "scope_digest",
+    "namespace",
+    "kind",
+    "scope",
+    "key",
+    "endpoint",
+    "steps",
+    "created_at",
+    "expires_at",
+]
+
+
+def _insert(columns: list[str]) -> str:
+    values = ", ".join(f"%({name})s" for name in columns)
+    return f"INSERT INTO {TABLE} ({', '.join(columns)}) SELECT {values}"
+
+
+# A row added in a transaction that is still open cannot be seen, and a second insert would wait
+# for that transaction. The timeout turns the wait into an error.
+DO_NOT_WAIT = "set_config('lock_timeout', '100ms', true)"
+
+READ = f"SELECT {ROW} FROM {TABLE} WHERE id = %s"
+
+# SKIP LOCKED, as NOWAIT would abort the transaction and log an error.
+LOCK = f"{READ} FOR UPDATE SKIP LOCKED"
+
+REGISTER = f"""
+WITH found AS (SELECT {ROW} FROM {TABLE} WHERE id = %(id)s),
+added AS (
+  {_insert(NEW_COLUMNS)}
+  WHERE NOT EXISTS (SELECT FROM found) AND {DO_NOT_WAIT} IS NOT NULL
+  ON CONFLICT (id) DO NOTHING
+)
+SELECT * FROM found"""
+
+# Each part reads the one before it, which orders them: note the caller's timeout, insert under
+# ours, put theirs back, and lock the row if it was there already.
+REGISTER_AND_LOCK = f"""
+WITH callers AS MATERIALIZED (SELECT current_setting('lock_timeout') AS timeout),
+added AS (
+  {_insert(NEW_COLUMNS)} FROM callers WHERE timeout || {DO_NOT_WAIT} IS NOT NULL
+  ON CONFLICT (id) DO NOTHING RETURNING 1
+),
+restored AS MATERIALIZED (
+  SELECT count(*) > 0 AS is_new, set_config('lock_timeout', (SELECT timeout FROM callers), true)
+  FROM added
+)
+SELECT is_new OR created_at IS NOT NULL, {ROW} FROM restored LEFT JOIN LATERAL (
+  SELECT {ROW} FROM {TABLE} WHERE id = %(id)s AND NOT is_new FOR UPDATE SKIP LOCKED
+) AS existing ON true"""
+
+SAVED_COLUMNS = ["endpoint", *Row._fields]
+SAVE = f"UPDATE {TABLE} SET {', '.join(f'{name} = %s' for name in SAVED_COLUMNS)} WHERE id = %s"
+UPSERT = (
+    f"{_insert(list(dict.fromkeys(NEW_COLUMNS + SAVED_COLUMNS)))} ON CONFLICT (id) DO UPDATE "
+    f"SET {', '.join(f'{name} = excluded.{name}' for name in SAVED_COLUMNS)}"
+)
+
+# Each batch starts where the last one ended, not among the index entries of deleted rows.
+PURGE = f"""
+WITH deleted AS (
+  DELETE FROM {TABLE} WHERE expires_at <= %(now)s AND ctid = ANY (ARRAY(
+    SELECT ctid FROM {TABLE} WHERE expires_at BETWEEN %(start)s AND %(now)s
+    ORDER BY expires_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+  )) RETURNING expires_at
+)
+SELECT count(*), max(expires_at) FROM deleted"""
+
+
+class PostgreSQLTable(Table):
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        # SERIALIZABLE tracks reads by index page, so looking a key up inside a transaction would
+        # set it against unrelated keys. ON CONFLICT finds the row without being tracked.
+        options = connection.settings_dict["OPTIONS"]
+        self.serializable = options.get("isolation_level") == SERIALIZABLE
+
+    def insert(self, identity: Identity) -> Row | None:
+        is_locked, *columns = self._fetch(REGISTER_AND_LOCK, new_row(identity))
+        return Row._make(columns) if is_locked else None
+
+    def is_contention(self, error: DatabaseError) -> bool:
+        code = getattr(error.__cause__, "sqlstate", None)
+        return code in (LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE)
+
+    def is_read_only(self) -> bool:
+        return bool(self._fetch("SHOW transaction_read_only", None)[0] == "on")
+
+    def read(self, identity: Identity) -> Row | None:
+        found = self._fetch(READ, [identity.id])
+        return Row._make(found) if found else None
+
+    def register(self, identity: Identity) -> Row | None:
+        if not self.connection.get_autocommit():
+            return None if self.serializable else self.read(identity)
+        if self.serializable:
+            return self.read(identity)
+        return Row(*self._fetch(REGISTER, new_row(identity)))
+
+    def lock(self, identity: Identity, *, registered: bool) -> Row:
+        if not registered:
+            if row := self.insert(identity):
+                return row
+        elif found := self._fetch(LOCK, [identity.id]):
+            return Row._make(found)
+        raise Held
+
+    def save(self, identity: Identity, row: Row) -> None:
+        with self.connection.cursor() as cursor:
+            if not self.serializable:
+                cursor.execute(SAVE, [printable(identity.endpoint), *row, identity.id])
+            if self.serializable or not cursor.rowcount:  # The work may erase its own scope.
+                cursor.execute(UPSERT, new_row(identity) | row._asdict())
+
+    def delete_expired(self, now: datetime, batch_size: int) -> Iterator[int]:
+        start = "-infinity"
+        while True:
+            count, start = self._fetch(PURGE, {"start": start, "now": now, "limit": batch_size})
+            if not count:
+                return
+            yield count
+
+    def _fetch(self, sql: str, params: object) -> tuple[Any, ...]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return cursor.fetchone() or ()

@@ -1,0 +1,126 @@
+"""The claim's statements through the ORM. A vendor adds an insert that does not wait."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import DatabaseError, transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from django_idempotency.databases.rows import Held, Row
+from django_idempotency.identity import UNPRINTABLE, Identity, scope_digest
+from django_idempotency.models import IdempotencyKey
+
+TABLE = IdempotencyKey._meta.db_table
+
+# How long the purge leaves a row whose attempt failed. Such a row is free all the while.
+UNFINISHED_RETENTION = timedelta(days=1)
+
+
+class Table(ABC):
+    # Whether a statement that lost a race may keep the caller's transaction from committing.
+    serializable = False
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        # Row locks are re-entrant, so the database would not stop this connection from
+        # running one operation inside itself.
+        self.held: set[UUID] = set()
+
+    @abstractmethod
+    def insert(self, identity: Identity) -> object:
+        """Add the row unless it is there, without waiting for another attempt to end."""
+
+    @abstractmethod
+    def is_contention(self, error: DatabaseError) -> bool:
+        """Whether a statement failed because someone else got there first."""
+
+    @abstractmethod
+    def is_read_only(self) -> bool:
+        """Whether this is a replica."""
+
+    def read(self, identity: Identity) -> Row | None:
+        return _first(self.keys().filter(id=identity.id))
+
+    def register(self, identity: Identity) -> Row | None:
+        """The key's row, added if need be. ``None`` leaves the adding to ``lock``.
+
+        In a caller's transaction the row is added inside the work's savepoint, so that a failed
+        attempt takes it away again.
+        """
+        row = self.read(identity)
+        if row is None and self.connection.get_autocommit():
+            self.insert(identity)
+            return Row()
+        return row
+
+    def lock(self, identity: Identity, *, registered: bool) -> Row:
+        """Take the row for the rest of the transaction, or raise ``Held``."""
+        if not registered:
+            self.insert(identity)
+        row = _first(self.keys().filter(id=identity.id).select_for_update(skip_locked=True))
+        if row is None:
+            raise Held
+        return row
+
+    def save(self, identity: Identity, row: Row) -> None:
+        """Write to the locked row."""
+        keys = self.keys().filter(id=identity.id)
+        values = {"endpoint": printable(identity.endpoint), **row._asdict()}
+        if not keys.update(**values):  # The work erased its own scope.
+            self.insert(identity)
+            keys.update(**values)
+
+    def delete_expired(self, now: datetime, batch_size: int) -> Iterator[int]:
+        """Delete the expired rows that nobody holds, giving the count of each batch."""
+        expired = self.keys().filter(expires_at__lte=now)
+        unlocked = expired.order_by("expires_at").select_for_update(skip_locked=True)
+        while True:
+            with transaction.atomic(using=self.connection.alias):
+                ids = list(unlocked.values_list("id", flat=True)[:batch_size])
+                if not ids:
+                    return
+                count = expired.filter(id__in=ids)._raw_delete(self.connection.alias)
+            yield count
+
+    def keys(self) -> QuerySet[IdempotencyKey]:
+        return QuerySet(IdempotencyKey, using=self.connection.alias)
+
+    def insert_statement(self, identity: Identity) -> tuple[str, list[Any]]:
+        """A plain ``INSERT`` and its parameters, for a vendor to add to."""
+        values = new_row(identity)
+        fields: list[Any] = [IdempotencyKey._meta.get_field(name) for name in values]
+        columns = ", ".join(map(self.connection.ops.quote_name, values))
+        return (
+            f"INSERT INTO {TABLE} ({columns}) VALUES ({', '.join(['%s'] * len(values))})",
+            [field.get_db_prep_save(values[field.name], self.connection) for field in fields],
+        )
+
+
+def new_row(identity: Identity) -> dict[str, Any]:
+    now = timezone.now()
+    return {
+        "id": identity.id,
+        "scope_digest": scope_digest(identity.namespace, identity.scope.text),
+        "namespace": printable(identity.namespace),
+        "kind": identity.kind,
+        "scope": printable(identity.scope.text),
+        "key": identity.key,
+        "endpoint": printable(identity.endpoint),
+        "steps": "",
+        "created_at": now,
+        "expires_at": now + UNFINISHED_RETENTION,
+    }
+
+
+def printable(text: str) -> str:
+    return UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def _first(keys: QuerySet[IdempotencyKey]) -> Row | None:
+    return next(map(Row._make, keys.values_list(*Row._fields)), None)

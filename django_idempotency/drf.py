@@ -1,0 +1,125 @@
+"""Django REST framework: ``IdempotencyMixin``, and errors through its exception handler."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.datastructures import MultiValueDict
+from django.views import View
+from rest_framework.exceptions import APIException
+from rest_framework.renderers import JSONRenderer
+from rest_framework.response import Response
+from rest_framework.settings import api_settings
+
+from django_idempotency.exceptions import KeyInFlight, Refusal, ResponseNotKept
+from django_idempotency.http.errors import problem_details
+from django_idempotency.http.exchange import Exchange, clean_attribute, view_options
+from django_idempotency.http.guard import Guard
+from django_idempotency.placement import guard_handler
+
+if TYPE_CHECKING:
+    from rest_framework.request import Request
+
+__all__ = ["IdempotencyMixin", "exception_handler_response"]
+
+MIXIN_GUARD = Guard({})
+
+
+class IdempotencyMixin:
+    """Guards every write of a DRF view, after authentication, permissions and throttles.
+
+    It goes before the DRF base class. ``idempotency`` holds options, on the class or on an
+    ``@action``; ``False`` exempts either.
+    """
+
+    idempotency: dict[str, Any] | bool | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        clean_attribute(cls.idempotency, cls)
+        if issubclass(cls, View) and not hasattr(cls, "initialize_request"):
+            raise ImproperlyConfigured(
+                f"IdempotencyMixin is for DRF views. On {cls.__name__}, put @idempotent on post()."
+            )
+        if is_misplaced(cls):
+            # A system check reports this, but checks do not run under a production server.
+            cls.dispatch = _refuse_misplaced  # type: ignore[method-assign,assignment]
+
+    @classmethod
+    def as_view(cls, *args: Any, **initkwargs: Any) -> Any:
+        clean_attribute(initkwargs.get("idempotency"), cls)
+        return super().as_view(*args, **initkwargs)  # type: ignore[misc]
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if view_options(self, getattr(self, (request.method or "").lower(), None)) is not None:
+            guard_handler(self, request, MIXIN_GUARD)
+        return super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
+
+
+def is_misplaced(view_class: type) -> bool:
+    """Whether the mixin comes after the DRF base class, which would never call it."""
+    order = view_class.__mro__
+    return IdempotencyMixin in order and View in order[: order.index(IdempotencyMixin)]
+
+
+def _refuse_misplaced(view: object, *args: Any, **kwargs: Any) -> NoReturn:
+    raise ImproperlyConfigured(
+        f"Put IdempotencyMixin before the DRF base class of {type(view).__name__}."
+    )
+
+
+class DRFExchange(Exchange):
+    view: Any
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request._request, (request.parser_context or {}).get("view"))
+        self.request = request
+
+    def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
+        if parsed := super().parsed_body():
+            return parsed
+        files = self.request.FILES
+        return self.request._data, files
+
+    def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
+        view = self.view
+        finalized: HttpResponseBase = view.finalize_response(
+            self.request, response, *view.args, **view.kwargs
+        )
+        return finalized
+
+    def mark_final(self, response: HttpResponseBase) -> None:
+        # An override of finalize_response(), one that adds an envelope say, has had its turn.
+        finalize = self.view.finalize_response
+        self.view.finalize_response = lambda request, given, /, *args, **kwargs: (
+            given if given is response else finalize(request, given, *args, **kwargs)
+        )
+
+
+def exception_handler_response(request: Any, error: Refusal) -> HttpResponseBase:
+    """An ``error_response`` that sends refusals through the project's DRF exception handler.
+
+    The handler gets an ``APIException`` with the refusal's status, detail and code, and with the
+    refusal as its ``__cause__``.
+    """
+    detail = error.detail
+    if isinstance(error, ResponseNotKept):
+        detail += f" Its status was {error.original_status}."
+    exception = APIException(detail, error.code)
+    exception.status_code, exception.default_code = error.status, error.code
+    exception.__cause__ = error
+    if isinstance(error, KeyInFlight):
+        vars(exception)["wait"] = error.retry_after
+    if view := getattr(request, "parser_context", {}).get("view"):
+        handled = view.get_exception_handler()(exception, view.get_exception_handler_context())
+    else:
+        context = {"view": None, "args": (), "kwargs": {}, "request": request}
+        handled = api_settings.EXCEPTION_HANDLER(exception, context)
+        if isinstance(handled, Response):
+            # No DRF view will choose a renderer for it.
+            handled.accepted_renderer = JSONRenderer()
+            handled.accepted_media_type = JSONRenderer.media_type
+            vars(handled)["renderer_context"] = {}
+    return handled or problem_details(request, error)

@@ -1,0 +1,66 @@
+"""``idempotent_form``: the entrance for HTML forms."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar, Unpack, overload
+
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import render
+
+from django_idempotency.core.claim import Result
+from django_idempotency.core.operation import Operation
+from django_idempotency.exceptions import Refusal
+from django_idempotency.http.exchange import Exchange
+from django_idempotency.http.guard import Guard
+from django_idempotency.options import Options, clean
+from django_idempotency.placement import decorate
+from django_idempotency.views import ViewOptions
+
+__all__ = ["idempotent_form"]
+
+V = TypeVar("V", bound=Callable[..., Any])
+
+FIELD = "idempotency_key"
+# Set on the request by the template tag, when it is rendered beside a form that has errors.
+SHOWED_ERRORS = "_idempotency_form_showed_errors"
+
+
+def error_page(request: HttpRequest, error: Refusal) -> HttpResponse:
+    return render(request, "django_idempotency/error.html", {"error": error}, status=error.status)
+
+
+PRESET = {
+    "body_field": FIELD,
+    "required": True,
+    "wait": timedelta(seconds=30),
+    "error_response": error_page,
+    "replay_status": None,
+}
+
+
+@overload
+def idempotent_form(view: V, /, **options: Unpack[ViewOptions]) -> V: ...
+@overload
+def idempotent_form(**options: Unpack[ViewOptions]) -> Callable[[V], V]: ...
+def idempotent_form(view: Any = None, /, **options: Unpack[ViewOptions]) -> Any:
+    """``idempotent`` for a form that holds ``{% idempotency_key %}``.
+
+    A double click waits for the first submission and lands on its result. Refusals are pages.
+    """
+    decorator = partial(decorate, FormGuard(PRESET | clean(options, "@idempotent_form")))
+    return decorator if view is None else decorator(view)
+
+
+class FormGuard(Guard):
+    watch_writes = True
+
+    def keep(
+        self, exchange: Exchange, options: Options, response: HttpResponseBase, operation: Operation
+    ) -> Result | None:
+        # A rejected form leaves its key free, so that it can be corrected even after going back.
+        # But if the view wrote something, rolling back would lose that.
+        is_rejected = response.status_code >= 400 or SHOWED_ERRORS in vars(exchange.raw)
+        if is_rejected and not operation._has_written and not operation._names:
+            return None
+        return super().keep(exchange, options, response, operation)

@@ -1,0 +1,60 @@
+"""``once``: the entrance for plain functions and methods."""
+
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from functools import partial, wraps
+from inspect import isclass
+from typing import Any, TypedDict, TypeVar, Unpack, cast
+
+from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
+from django.core.exceptions import ImproperlyConfigured
+
+from django_idempotency.core.calls import GuardedCall
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class OnceOptions(TypedDict, total=False):
+    scope: str | Callable[..., object] | None
+    name: str | None
+    retention: timedelta | float
+    wait: timedelta | float
+    database: str | Callable[..., str] | None
+    ignore_args: Collection[str]
+    resumable: bool
+
+
+def once(*, key: str | Callable[..., object], **options: Unpack[OnceOptions]) -> Callable[[F], F]:
+    """Run the function once for each key, and give repeats the first result.
+
+    ``key`` is a format string such as ``"payout:{payout_id}"``, or a callable of the arguments.
+    A repeat with other arguments raises ``KeyReused``, and one during the first ``KeyInFlight``.
+    """
+
+    def decorate(function: F) -> F:
+        if (
+            isclass(function)
+            or isinstance(function, classmethod | staticmethod)
+            or hasattr(function, "apply_async")
+        ):
+            raise ImproperlyConfigured(
+                "Put @once directly on the function, under @classmethod, @staticmethod or "
+                "@shared_task."
+            )
+        name = f"{function.__module__}.{function.__qualname__}"
+        guarded = GuardedCall(function, name, {"key": key, **options})
+
+        @wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return guarded.run(partial(function, *args, **kwargs), args, kwargs)
+
+        @wraps(function)
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            # Django has no async transactions. The claim runs in the thread that the ORM uses,
+            # and the function's queries come back to that thread.
+            call = partial(async_to_sync(function), *args, **kwargs)
+            return await sync_to_async(guarded.run)(call, args, kwargs)
+
+        return cast(F, async_wrapper if iscoroutinefunction(function) else wrapper)
+
+    return decorate

@@ -1,0 +1,182 @@
+"""A request's body by its meaning. What cannot be parsed is left for the view to judge."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO, Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured, SuspiciousOperation
+from django.core.files.uploadedfile import UploadedFile
+from django.core.files.uploadhandler import FileUploadHandler
+from django.core.serializers.json import DjangoJSONEncoder
+from django.http import HttpRequest
+from django.http.multipartparser import MultiPartParser, MultiPartParserError
+from django.utils.datastructures import MultiValueDict
+
+from django_idempotency.http import streams
+from django_idempotency.http.exchange import Exchange
+
+# Larger JSON and URL-encoded bodies compare by their bytes, unless Django's own limit is higher.
+PARSE_LIMIT = 16 * 1024 * 1024
+
+Fields = dict[str, list[Any]]
+
+# A number becomes the bytes of its text: exact, and unlike anything else that JSON can hold.
+_load_json = partial(
+    json.loads, parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
+)
+
+
+class Body(NamedTuple):
+    type: str  # "json", "form" or "bytes"
+    value: Any  # The document; the fields, with a file as (name, digest); or a digest.
+    raw: bytes = b""  # For a document that turns out to be too deep to put in order.
+    # Why a body that holds the key's field could not be parsed.
+    problem: str = ""
+
+
+def read_body(exchange: Exchange, key_field: str | None) -> Body:
+    request = exchange.raw
+    if streams.is_used_up(request):
+        return _already_parsed(exchange)
+    with streams.peek(request) as stream:
+        try:
+            if body := _parse(request, stream):
+                return body
+            key_field = None
+        except (
+            ValueError,
+            LookupError,
+            RecursionError,
+            MultiPartParserError,
+            SuspiciousOperation,
+        ) as error:
+            problem = str(error)
+        stream.seek(0)
+        if key_field and _mentions(stream, key_field.encode()):
+            return Body("bytes", _file_digest(stream), problem=problem)
+        return Body("bytes", _file_digest(stream))
+
+
+def parse_form(text: str, encoding: str | None, max_fields: int | None = None) -> Fields:
+    """``text`` holds a byte in each character, so that bytes which are not text stay distinct."""
+    fields: Fields = {}
+    pairs = parse_qsl(text, keep_blank_values=True, encoding="latin-1", max_num_fields=max_fields)
+    for pair in pairs:
+        name, value = (
+            part.encode("latin-1").decode(encoding or "utf-8", "surrogateescape") for part in pair
+        )
+        fields.setdefault(name, []).append(value)
+    return fields
+
+
+def _parse(request: HttpRequest, stream: Any) -> Body | None:
+    media_type = request.content_type or ""
+    if media_type == "multipart/form-data":
+        parser = MultiPartParser(request.META, stream, [_Digester()], request.encoding)
+        return _form(*parser.parse())
+    if media_type == "application/x-www-form-urlencoded":
+        text = _read_whole(stream).decode("latin-1")
+        max_fields = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
+        return Body("form", parse_form(text, request.encoding, max_fields))
+    if media_type == "application/json" or media_type.endswith("+json"):
+        raw = _read_whole(stream)
+        source = raw.decode(request.encoding).removeprefix("\ufeff") if request.encoding else raw
+        return Body("json", _load_json(source), raw)
+    return None
+
+
+def _read_whole(stream: IO[bytes]) -> bytes:
+    allowed = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    if allowed is not None and stream.seek(0, os.SEEK_END) > (limit := max(allowed, PARSE_LIMIT)):
+        raise ValueError(f"it is over {limit} bytes")
+    stream.seek(0)
+    return stream.read()
+
+
+def _already_parsed(exchange: Exchange) -> Body:
+    """A CSRF check or a permission has parsed the body, so compare what the view will see."""
+    if parsed := exchange.parsed_body():
+        data, files = parsed
+        if files or isinstance(data, MultiValueDict):
+            return _form(data, files)
+        try:
+            raw = json.dumps(data, cls=DjangoJSONEncoder).encode()
+            return Body("json", _load_json(raw), raw)
+        except TypeError:
+            pass
+    raise ImproperlyConfigured(
+        "The request's stream was read before the idempotency check, so its body cannot be "
+        "compared. Read request.body instead, or read the stream in the view."
+    )
+
+
+def _form(data: Any, files: MultiValueDict[str, Any]) -> Body:
+    lists = data.lists() if isinstance(data, MultiValueDict) else ((k, [data[k]]) for k in data)
+    fields: Fields = {name: list(values) for name, values in lists}
+    for name, uploads in files.lists():
+        fields.setdefault(name, []).extend((each.name, _upload_digest(each)) for each in uploads)
+    return Body("form", fields)
+
+
+def _upload_digest(upload: UploadedFile[Any]) -> str:
+    if isinstance(upload, _Digested):
+        return upload.digest
+    position = upload.tell()
+    digest = _digest(upload.chunks())
+    upload.seek(position)
+    return digest
+
+
+def _file_digest(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    return _digest(_chunks(stream))
+
+
+def _digest(chunks: Iterable[bytes]) -> str:
+    content = hashlib.sha256()
+    for chunk in chunks:
+        content.update(chunk)
+    return content.hexdigest()
+
+
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(stream.read, streams.CHUNK_BYTES), b"")
+
+
+def _mentions(stream: IO[bytes], name: bytes) -> bool:
+    window = b""
+    for chunk in _chunks(stream):
+        window = window[-len(name) :] + chunk
+        if name in window:
+            return True
+    return False
+
+
+class _Digested(UploadedFile):  # type: ignore[type-arg]
+    digest: str
+
+    def close(self) -> None:
+        pass
+
+
+class _Digester(FileUploadHandler):
+    """Keeps a file's digest, and none of its content."""
+
+    def new_file(self, *args: Any, **kwargs: Any) -> None:
+        super().new_file(*args, **kwargs)
+        self.content = hashlib.sha256()
+
+    def receive_data_chunk(self, raw_data: bytes, start: int) -> None:
+        self.content.update(raw_data)
+
+    def file_complete(self, file_size: int) -> _Digested:
+        upload = _Digested(name=self.file_name)
+        upload.digest = self.content.hexdigest()
+        return upload

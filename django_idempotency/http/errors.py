@@ -1,0 +1,38 @@
+"""Refusals as responses."""
+
+from http.client import responses as phrases
+from typing import Any
+
+from django.http import HttpResponseBase, JsonResponse
+
+from django_idempotency.exceptions import KeyInFlight, KeyReused, Refusal, ResponseNotKept
+from django_idempotency.options import Options
+
+PROBLEM_TYPE = "application/problem+json"
+
+
+def refuse(request: Any, error: Refusal, options: Options) -> HttpResponseBase:
+    if isinstance(error, KeyReused):
+        error.status = options.reuse_status
+    response: HttpResponseBase = (options.error_response or problem_details)(request, error)
+    if isinstance(error, KeyInFlight):
+        response.setdefault("Retry-After", str(error.retry_after))
+    return response
+
+
+def problem_details(request: Any, error: Refusal) -> HttpResponseBase:
+    """RFC 9457."""
+    # Python 3.13 renamed this phrase.
+    title = "Unprocessable Content" if error.status == 422 else phrases.get(error.status, "Error")
+    problem = {
+        "type": "about:blank",
+        "title": title,
+        "status": error.status,
+        "code": error.code,
+        "detail": error.detail,
+    }
+    if isinstance(error, ResponseNotKept):
+        problem["original_status"] = error.original_status
+    response = JsonResponse(problem, status=error.status, content_type=PROBLEM_TYPE)
+    vars(response)["data"] = problem  # For hooks that expect every response to be DRF's.
+    return response

@@ -1,0 +1,195 @@
+"""Putting a view through the claim. Webhooks and forms change its policy by subclassing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from asgiref.sync import async_to_sync, sync_to_async
+from django.core.exceptions import ImproperlyConfigured, PermissionDenied
+from django.db import connections, transaction
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.http import http_date
+
+from django_idempotency.core import claim, reports
+from django_idempotency.core.claim import Result
+from django_idempotency.core.lock import Claim
+from django_idempotency.core.operation import Operation
+from django_idempotency.databases import write_alias
+from django_idempotency.exceptions import KeyInFlight, KeyInvalid, KeyMissing, Refusal
+from django_idempotency.http import errors, keys, responses
+from django_idempotency.http.bodies import Body, read_body
+from django_idempotency.http.exchange import Exchange
+from django_idempotency.http.fingerprints import fingerprint
+from django_idempotency.http.scopes import scope_of
+from django_idempotency.identity import NO_SCOPE, Scope, identify
+from django_idempotency.options import Options, get_settings
+
+Handler = Callable[[], HttpResponseBase]
+
+
+class Guard:
+    kind = "request"
+    watch_writes = False
+
+    def __init__(self, overrides: dict[str, Any]) -> None:
+        self.overrides = overrides
+
+    def options(self, of_view: dict[str, Any] | None) -> Options:
+        """The guard's own options, over the view's, over the setting."""
+        options = get_settings().options
+        if of_view or self.overrides:
+            options = options._replace(**(of_view or {}) | self.overrides)
+        if not options.header and not options.body_field:
+            raise ImproperlyConfigured("An idempotency key needs a header or a body_field.")
+        return options
+
+    def serve(self, exchange: Exchange, options: Options, handler: Handler) -> HttpResponseBase:
+        if self.kind in vars(exchange.raw).get("_idempotency_claims", ()):
+            return handler()  # A mixin or another decorator is holding this request's key.
+        if self.applies(exchange.raw, options):
+            try:
+                body = read_body(exchange, options.body_field) if options.body_field else None
+                key = self.key(exchange, body, options)
+            except (KeyMissing, KeyInvalid) as error:
+                reports.refused(identify(self.kind, NO_SCOPE, "", self.endpoint(exchange)), error)
+                return errors.refuse(exchange.request, error, options)
+            if key is not None:
+                return self._protect(exchange, options, handler, key, body)
+        with _unprotected(exchange, options):
+            return handler()
+
+    async def aserve(
+        self,
+        exchange: Exchange,
+        options: Options,
+        handler: Callable[[], Awaitable[HttpResponseBase]],
+    ) -> HttpResponseBase:
+        if not self.applies(exchange.raw, options):
+            with _unprotected(exchange, options):
+                return await handler()
+        # Django has no async transactions. The claim runs in the thread that the ORM uses, and
+        # the view's queries come back to that thread.
+        serving = sync_to_async(self.serve)(exchange, options, async_to_sync(handler))
+        task = asyncio.ensure_future(serving)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            # The client hung up. The work goes on to its commit, for the retry to replay, and
+            # Django must not tear down the request's thread and files before then.
+            await asyncio.wait([task])
+            raise
+
+    def applies(self, request: HttpRequest, options: Options) -> bool:
+        return request.method in options.methods and (
+            options.required or keys.may_have_key(request, options)
+        )
+
+    def key(self, exchange: Exchange, body: Body | None, options: Options) -> str | None:
+        key = keys.find_key(exchange.raw, body, options)
+        if key is None and options.required:
+            raise keys.missing(options)
+        return key
+
+    def scope(self, exchange: Exchange, options: Options) -> Scope:
+        return scope_of(exchange, options)
+
+    def endpoint(self, exchange: Exchange) -> str:
+        return f"{exchange.raw.method} {exchange.raw.path}"
+
+    def fingerprint(self, exchange: Exchange, body: Body | None, options: Options) -> bytes | None:
+        ignored = options.ignore_fields
+        if options.body_field:
+            ignored |= {options.body_field}
+        return fingerprint(exchange.raw, body or read_body(exchange, None), ignored)
+
+    def keep(
+        self, exchange: Exchange, options: Options, response: HttpResponseBase, operation: Operation
+    ) -> Result | None:
+        """What to store for a rendered response. ``None`` rolls back."""
+        return responses.capture(response, options.max_response_bytes)
+
+    def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
+        return responses.rebuild(result, options.replay_status)
+
+    def _protect(
+        self, exchange: Exchange, options: Options, handler: Handler, key: str, body: Body | None
+    ) -> HttpResponseBase:
+        # First, as a scope or database callable may use up the body.
+        payload = self.fingerprint(exchange, body, options)
+        identity = identify(self.kind, self.scope(exchange, options), key, self.endpoint(exchange))
+        database = _database(exchange, options)
+        request = Claim(
+            identity,
+            payload,
+            database,
+            options.retention,
+            options.wait,
+            options.resumable,
+            _is_atomic_request(exchange.raw, database),
+            self.watch_writes,
+        )
+        work = partial(self._work, exchange, options, handler, database)
+        try:
+            response, expires_at = claim.run(
+                request, work, partial(self._replay, exchange, options)
+            )
+        except Refusal as error:
+            # A nested call's refusal is the server's fault, unless a retry will cure it.
+            if error._identity is not identity and not isinstance(error, KeyInFlight):
+                raise
+            return errors.refuse(exchange.request, error, options)
+        if expires_at:
+            response[responses.EXPIRES_HEADER] = http_date(expires_at.timestamp())
+        exchange.mark_final(response)
+        return response
+
+    def _work(
+        self,
+        exchange: Exchange,
+        options: Options,
+        handler: Handler,
+        database: str,
+        operation: Operation,
+    ) -> tuple[HttpResponseBase, Result | None]:
+        claims = vars(exchange.raw).setdefault("_idempotency_claims", set())
+        claims.add(self.kind)
+        try:
+            response = handler()
+        finally:
+            claims.discard(self.kind)
+        if not isinstance(response, HttpResponseBase):
+            raise TypeError(f"The view gave a {type(response).__name__}, not a response.")
+        response = exchange.finalize(response)
+        if response.status_code in options.rollback_statuses or transaction.get_rollback(database):
+            return response, None
+        response = responses.render(response)
+        return response, self.keep(exchange, options, response, operation)
+
+    def _replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
+        if options.authorize_replay and not options.authorize_replay(exchange.request):
+            raise PermissionDenied("You may not see the result of this operation.")
+        response = self.replay(exchange, options, result)
+        response[responses.REPLAYED_HEADER] = "true"
+        return response
+
+
+def _unprotected(exchange: Exchange, options: Options) -> Operation:
+    return Operation(options.resumable, None, partial(_database, exchange, options))
+
+
+def _database(exchange: Exchange, options: Options) -> str:
+    if callable(options.database):
+        alias: str = options.database(exchange.request)
+        return alias
+    return options.database or write_alias()
+
+
+def _is_atomic_request(request: HttpRequest, database: str) -> bool:
+    """Whether Django's handler has wrapped this request's view in a transaction."""
+    return bool(
+        database in connections
+        and connections.settings[database]["ATOMIC_REQUESTS"]
+        and request.resolver_match
+        and database not in getattr(request.resolver_match.func, "_non_atomic_requests", ())
+    )

@@ -1,0 +1,102 @@
+"""Keeping a response and giving it again.
+
+The stored format is one line of JSON, ``[reason, headers]``, and then the body. An empty payload
+means that the response was not kept.
+"""
+
+import json
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+from asgiref.sync import async_to_sync
+from django.http import HttpResponse, HttpResponseBase
+
+from django_idempotency.core.claim import Result
+from django_idempotency.exceptions import ResponseNotKept
+from django_idempotency.http.streams import CHUNK_BYTES, IN_MEMORY_BYTES
+
+REPLAYED_HEADER = "Idempotent-Replayed"
+EXPIRES_HEADER = "Idempotency-Expires"
+
+# Past this much a stream is taken to be endless, and the rest of it runs after the commit.
+DRAIN_LIMIT = 1024**3
+
+
+def capture(response: Any, limit: int) -> Result:
+    """What to store. The response can still be sent afterwards."""
+    body = _streamed_body(response, limit) if response.streaming else response.content
+    if body is None or len(body) > limit:
+        return Result(b"", response.status_code)
+    headers = [header for header in response.items() if header[0].lower() != "set-cookie"]
+    head = json.dumps([str(response.reason_phrase), headers]).encode()
+    return Result(b"\n".join((head, body)), response.status_code)
+
+
+def rebuild(result: Result, replay_status: int | None = None) -> HttpResponse:
+    if not result.payload:
+        raise ResponseNotKept(original_status=result.status)
+    head, _, body = result.payload.partition(b"\n")
+    reason, headers = json.loads(head)
+    status = result.status
+    if replay_status and status and 200 <= status < 300:
+        status, reason = replay_status, None
+    response = HttpResponse(body, status=status, reason=reason, content_type="")
+    del response["Content-Type"]
+    for name, value in headers:
+        response[name] = value
+    return response
+
+
+def _streamed_body(response: Any, limit: int) -> bytes | None:
+    if response.get("Content-Type", "").lower().startswith("text/event-stream"):
+        return None
+    if getattr(response, "file_to_stream", None) and int(response.get("Content-Length", 0)) > limit:
+        return None
+    # The stream runs to its end now, into a file, even if it is too large to keep: its writes
+    # belong in the transaction, and a database cursor behind it would not survive the commit.
+    spool = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
+    response._resource_closers.append(spool.close)
+    chunks, most = response.streaming_content, max(limit, DRAIN_LIMIT)
+    try:
+        (async_to_sync(_adrain) if response.is_async else _drain)(chunks, spool, most)
+    except BaseException:
+        for close in response._resource_closers:  # Nobody will send this response and close it.
+            close()
+        raise
+    size = spool.tell()
+    spool.seek(0)
+    body = spool.read() if size <= limit else None
+    spool.seek(0)
+    drained = iter(partial(spool.read, CHUNK_BYTES), b"")
+    response.streaming_content = (_achain if response.is_async else chain)(drained, chunks)
+    return body
+
+
+def _drain(chunks: Iterator[bytes], spool: IO[bytes], most: int) -> None:
+    for chunk in chunks:
+        spool.write(chunk)
+        if spool.tell() > most:
+            break
+
+
+async def _adrain(chunks: AsyncIterator[bytes], spool: IO[bytes], most: int) -> None:
+    async for chunk in chunks:
+        spool.write(chunk)
+        if spool.tell() > most:
+            break
+
+
+async def _achain(first: Iterator[bytes], rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    for chunk in first:
+        yield chunk
+    async for chunk in rest:
+        yield chunk
+
+
+def render(response: HttpResponseBase) -> HttpResponseBase:
+    """Render a lazy response now, so that a failure to do so rolls the work back."""
+    method = getattr(response, "render", None)
+    return method() if callable(method) else response

@@ -1,0 +1,108 @@
+"""Who an operation is: its namespace, kind, scope and key, and the digests made of them.
+
+The digests are stored, and handed to other APIs. They can never change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from decimal import Decimal
+from typing import NamedTuple
+from uuid import UUID
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model
+
+from django_idempotency.exceptions import KeyInvalid
+from django_idempotency.options import get_settings
+
+MAX_KEY_LENGTH = 255
+
+# Control characters, and the lone surrogates that JSON can spell but no database can hold.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Scope(NamedTuple):
+    """Whose key it is. The type keeps a string from posing as a model instance."""
+
+    type: str
+    text: str
+
+    @classmethod
+    def of(cls, value: object) -> Scope:
+        if isinstance(value, Model) and value.pk is not None:
+            return cls("model", f"{model_label(value)}:{value.pk}")
+        is_plain = isinstance(value, str | int | float | Decimal | UUID)
+        if is_plain and value != "" and not isinstance(value, bool):
+            return cls("text", str(value))
+        raise ImproperlyConfigured(
+            "An idempotency scope must be a string that is not empty, a number, a UUID or a "
+            f"saved model instance, not {value!r}. Refuse callers who have no scope first."
+        )
+
+
+NO_SCOPE = Scope("none", "")
+
+
+class Identity(NamedTuple):
+    id: UUID
+    namespace: str
+    kind: str
+    scope: Scope
+    key: str
+    endpoint: str  # For people to read; no part of the id.
+
+
+def identify(kind: str, scope: Scope, key: str, endpoint: str) -> Identity:
+    namespace = current_namespace()
+    return Identity(
+        uuid_of("key", namespace, kind, *scope, key), namespace, kind, scope, key, endpoint
+    )
+
+
+def current_namespace() -> str:
+    namespace = get_settings().namespace
+    if isinstance(namespace, str):
+        return namespace
+    value = namespace()
+    if not value or not isinstance(value, str):
+        raise ImproperlyConfigured(
+            f"The NAMESPACE callable must give a string that is not empty, not {value!r}."
+        )
+    return value
+
+
+def clean_key(value: object, source: str) -> str:
+    """The key as text, or ``KeyInvalid`` saying what is wrong with the one in ``source``."""
+    if not isinstance(value, str | int | UUID) or isinstance(value, bool):
+        problem = "is not a string"
+    elif not (key := str(value)).strip():
+        problem = "is empty"
+    elif len(key) > MAX_KEY_LENGTH:
+        problem = f"is {len(key)} characters long"
+    elif UNPRINTABLE.search(key):
+        problem = "has a control character or broken Unicode"
+    else:
+        return key
+    raise KeyInvalid(f"The key in {source} {problem}. {KeyInvalid.detail}")
+
+
+def model_label(instance: Model) -> str:
+    """The same for a proxy as for its concrete model."""
+    return (instance._meta.concrete_model or instance)._meta.label_lower
+
+
+def scope_digest(namespace: str, text: str) -> UUID:
+    return uuid_of("scope", namespace, text)
+
+
+def digest(*parts: object) -> bytes:
+    """SHA-256 of the parts as a JSON array, in which no part can run into the next."""
+    return hashlib.sha256(json.dumps(parts).encode()).digest()
+
+
+def uuid_of(*parts: object) -> UUID:
+    # Marked as version 4, the one that every API and MariaDB's UUID type accept.
+    return UUID(bytes=digest(*parts)[:16], version=4)

@@ -1,0 +1,19 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from django_idempotency.core.purge import purge
+
+
+class Command(BaseCommand):
+    help = "Deletes expired idempotency keys, in short batches, on every database that holds any."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        deleted, unfinished = purge()
+        if options["verbosity"] > 0:
+            self.stdout.write(f"Deleted {deleted} expired idempotency key(s).")
+            if unfinished:
+                self.stdout.write(
+                    f"Kept {unfinished} unfinished operation(s) with committed steps. "
+                    "Retry them, or delete them in the admin."
+                )

@@ -1,0 +1,72 @@
+"""Celery: the entrance for tasks, and the purge as a task."""
+
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from asgiref.sync import iscoroutinefunction
+from celery import Task, shared_task
+from celery.exceptions import Retry
+from django.core.exceptions import ImproperlyConfigured
+
+from django_idempotency.core.calls import GuardedCall
+from django_idempotency.core.purge import purge
+from django_idempotency.exceptions import KeyInFlight
+
+# How long a delivery that finds its key in flight stays away, in seconds.
+COME_BACK_AFTER = 2
+
+
+@shared_task(name="django_idempotency.tasks.purge_expired_keys")
+def purge_expired_keys() -> int:
+    """Delete expired keys on every database that holds any, and return how many."""
+    return purge().deleted
+
+
+class IdempotentTask(Task):  # type: ignore[type-arg]
+    """A task that takes effect once for each task id, or for each ``idempotency["key"]``.
+
+    ``idempotency`` takes the options of ``once``.
+    """
+
+    idempotency: dict[str, Any] = {}
+
+    def __init__(self) -> None:
+        super().__init__()
+        name = self.name or f"{type(self).__module__}.{type(self).__name__}"
+        if iscoroutinefunction(self.run):
+            raise ImproperlyConfigured(f"Celery does not await {name}. Make it a plain function.")
+        self._guarded = GuardedCall(self.run, name, self.idempotency)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        request = self.request
+        if request.called_directly or vars(request).get("idempotency_entered"):
+            # A call in this process has no task id, and cannot be delivered twice.
+            call = partial(super().__call__, *args, **kwargs)
+            return self._guarded.run(call, args, kwargs, str(uuid4()))
+        vars(request)["idempotency_entered"] = True
+        try:
+            return self._guarded.run(partial(self._run, args, kwargs), args, kwargs, request.id)
+        except KeyInFlight as error:
+            if request.is_eager:
+                raise
+            # Not self.retry(), which would count against max_retries.
+            again = self.signature_from_request(countdown=COME_BACK_AFTER, retries=request.retries)
+            again.apply_async()
+            raise Retry("The key is in flight", sig=again) from error
+
+    def retry(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            retry = super().retry(*args, **kwargs)
+        except Retry as raised:
+            vars(self.request)["idempotency_retry"] = raised
+            raise
+        vars(self.request)["idempotency_retry"] = retry
+        return retry
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        value = self.run(*args, **kwargs)
+        # A retry is on its way although the task returned. It must find the key free.
+        if retry := vars(self.request).get("idempotency_retry"):
+            raise retry
+        return value
