@@ -1,10 +1,10 @@
-"""Settings of the test suite. DATABASE_URL chooses the database."""
+"""Settings of the test suite. DATABASE_URL chooses the database: see support/databases.py."""
 
 import os
 import tempfile
 from pathlib import Path
 
-import dj_database_url
+from tests.support.databases import configured_url, database_settings
 
 SECRET_KEY = "for tests only"
 ALLOWED_HOSTS = ["*"]
@@ -20,6 +20,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "rest_framework",
     "django_idempotency",
     "tests.testapp",
 ]
@@ -44,7 +45,7 @@ TEMPLATES = [
 
 
 def database(alias):
-    config = dj_database_url.config(default="sqlite://:memory:")
+    config = database_settings(configured_url())
     name = f"test_idempotency_{os.getpid()}_{alias}"
     if config["ENGINE"].endswith("sqlite3"):
         # A file, so that other threads and processes can open it.

@@ -1,0 +1,36 @@
+"""The markers that place a test in the database matrix, and what a missing server means."""
+
+import pytest
+from django.db import connection
+
+from tests.support.programs import Unavailable, is_ci
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        return all(connection.vendor in marker.args for marker in item.iter_markers("vendors"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(Unavailable):
+        path, line, _ = item.location
+        report.outcome = "skipped"
+        report.longrepr = (path, line + 1, str(call.excinfo.value))
+    return refuse_skip_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_skip_in_ci((yield))
+
+
+def refuse_skip_in_ci(report):
+    if report.skipped and is_ci() and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skips. {report.longrepr[2]}"
+    return report
