@@ -5,6 +5,9 @@ from django.db import connection
 
 from tests.support.programs import Unavailable, is_ci
 
+# It has settings of its own: pytest tests/sample --ds=tests.sample.settings
+collect_ignore = ["sample"]
+
 
 def pytest_collection_modifyitems(config, items):
     def applies(item):

@@ -1,0 +1,55 @@
+# Each target sets up an environment of its own. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+
+.PHONY: test demo soak bench docs lint matrix clean
+
+# ARGS="sqlite pgbouncer -- -k replay" narrows it; ARGS=--help lists the runs.
+test: .venv-test/ready
+	.venv-test/bin/python -m tests.run $(ARGS)
+
+# On SQLite, or on the server that DATABASE_URL names.
+demo: .venv-demo/ready
+	cd sampleproject && ../.venv-demo/bin/python -m demo
+
+soak: .venv-test/ready
+	SOAK_REQUESTS=100000 .venv-test/bin/python -m tests.run --verbose sample-postgresql \
+		-- -k test_soak -s --timeout=0
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+docs: .venv-tox/ready
+	.venv-tox/bin/tox run -e docs
+
+lint: .venv-tox/ready
+	.venv-tox/bin/tox run -m lint
+
+# The built wheel on each Python and Django.
+matrix: .venv-tox/ready
+	.venv-tox/bin/tox run-parallel --parallel 2 --parallel-no-spinner -m matrix $(ARGS)
+
+clean:
+	rm -rf .venv-* .tox build dist docs/_build *.egg-info
+
+.venv-test/ready: setup.cfg requirements/pytest.txt requirements/test.txt sampleproject/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q -e ".[celery,drf,encryption,openapi,postgres]" \
+		-r requirements/test.txt -r sampleproject/requirements.txt
+	@$(@D)/bin/pip install -q mysqlclient >$(@D)/mysqlclient.log 2>&1 || echo \
+		"mysqlclient did not build ($(@D)/mysqlclient.log), so MariaDB and MySQL cannot be tested."
+	@touch $@
+
+.venv-demo/ready: setup.cfg sampleproject/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q -e . -r sampleproject/requirements.txt
+	@touch $@
+
+.venv-bench/ready: setup.cfg benchmarks/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q -e . -r benchmarks/requirements.txt
+	@touch $@
+
+.venv-tox/ready: requirements/tox.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q -r $<
+	@touch $@
