@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import IO, Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -117,12 +117,17 @@ def _already_parsed(exchange: Exchange) -> Body:
     )
 
 
-def _form(data: Any, files: MultiValueDict[str, Any]) -> Body:
-    lists = data.lists() if isinstance(data, MultiValueDict) else ((k, [data[k]]) for k in data)
-    fields: Fields = {name: list(values) for name, values in lists}
-    for name, uploads in files.lists():
+def _form(data: Mapping[str, Any], files: Mapping[str, Any]) -> Body:
+    fields = _lists(data)
+    for name, uploads in _lists(files).items():
         fields.setdefault(name, []).extend((each.name, _upload_digest(each)) for each in uploads)
     return Body("form", fields)
+
+
+def _lists(values: Mapping[str, Any]) -> Fields:
+    if isinstance(values, MultiValueDict):
+        return {name: list(each) for name, each in values.lists()}
+    return {name: [value] for name, value in values.items()}
 
 
 def _upload_digest(upload: UploadedFile[Any]) -> str:

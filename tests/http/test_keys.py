@@ -1,0 +1,103 @@
+import random
+import string
+
+import pytest
+
+from django_idempotency import idempotent
+from django_idempotency.models import IdempotencyKey
+from tests.testapp.api import is_replay, payments, problem
+from tests.testapp.views import pay
+
+pytestmark = pytest.mark.django_db
+
+FORM = "application/x-www-form-urlencoded"
+
+
+@pytest.fixture
+def api(serve):
+    return serve(idempotent(pay, body_field="idempotencyKey", required=True))
+
+
+def test_keys_that_a_collation_would_merge_are_distinct(api):
+    longest = "".join(random.Random(1).choices(string.printable[:94], k=255))
+    keys = ["Abc", "abc", "abc ", "äbc", "😀", "😁", "'; --%s", longest, "😀" * 255]
+    for expected in (False, True):
+        for key in keys:
+            assert is_replay(api.send({"idempotencyKey": key}, key=None)) == expected
+    assert sorted(IdempotencyKey.objects.values_list("key", flat=True)) == sorted(keys)
+
+
+@pytest.mark.single
+@pytest.mark.parametrize(
+    ("header", "key"),
+    [
+        ('"abc"', "abc"),
+        (" abc\t", "abc"),
+        (r'"a\"b\\c"', 'a"b\\c'),
+        ('"open', '"open'),
+        ('"' + "x" * 255 + '"', "x" * 255),
+        ("ключ".encode().decode("latin-1"), "ключ"),
+        ("123", 123),
+    ],
+)
+def test_a_header_and_a_body_field_can_spell_the_same_key(api, header, key):
+    assert api.send({}, key=header).status_code == 201
+    assert is_replay(api.send({"idempotencyKey": key}, key=None))
+    assert is_replay(api.send({"idempotencyKey": key}, key=header))
+
+
+@pytest.mark.single
+def test_a_form_can_carry_the_key(api):
+    api.send("idempotencyKey=k&amount=1", key=None, content_type=FORM)
+    assert is_replay(api.post("/pay/", {"amount": "1", "idempotencyKey": "k"}))
+    assert is_replay(api.send("amount=1", key="k", content_type=FORM))
+
+
+@pytest.mark.single
+@pytest.mark.parametrize(
+    ("header", "body", "cause"),
+    [
+        ("x" * 256, {}, "256 characters long"),
+        ("", {}, "is empty"),
+        ('""', {}, "is empty"),
+        ("a\x7fb", {}, "control character"),
+        ('"a", "b"', {}, "Send the header once"),
+        ("a", {"idempotencyKey": "b"}, "different keys"),
+        (None, {"idempotencyKey": ""}, "is empty"),
+        (None, {"idempotencyKey": "a\x00b"}, "control character"),
+        (None, {"idempotencyKey": "\ud800"}, "broken Unicode"),
+        (None, {"idempotencyKey": 1.5}, "not a string"),
+        (None, {"idempotencyKey": True}, "not a string"),
+        (None, {"idempotencyKey": ["a"]}, "not a string"),
+        (None, '{"idempotencyKey": "a", }', "cannot be parsed"),
+    ],
+)
+def test_an_invalid_key_is_a_400_that_names_the_cause(api, header, body, cause):
+    response = api.send(body, key=header)
+    assert problem(response) == (400, "key_invalid")
+    assert cause in response.json()["detail"]
+    assert payments() == 0
+
+
+@pytest.mark.single
+@pytest.mark.parametrize("body", [{}, {"idempotencyKey": None}, [], "", "{", '"idempotencyKey"'])
+def test_a_missing_key_is_a_400_that_says_where_to_put_it(api, body):
+    response = api.send(body, key=None)
+    assert problem(response) == (400, "key_missing")
+    assert "Idempotency-Key header or the field idempotencyKey" in response.json()["detail"]
+    assert payments() == 0
+
+
+@pytest.mark.single
+def test_a_key_in_a_body_too_large_to_parse_is_refused_and_not_overlooked(serve):
+    api = serve(idempotent(pay, body_field="key"))
+    padding = "x" * 17 * 1024 * 1024
+    assert problem(api.send({"a": padding, "key": "k"}, key=None)) == (400, "key_invalid")
+    assert api.send({"a": padding}, key=None).status_code == 201
+
+
+@pytest.mark.single
+def test_the_header_can_be_another(serve):
+    api = serve(idempotent(pay, header="X-Request-Id"))
+    sent = [api.send(key=key, headers={"x-request-id": "1"}) for key in "ab"]
+    assert list(map(is_replay, sent)) == [False, True]

@@ -1,0 +1,79 @@
+from types import SimpleNamespace
+from uuid import UUID
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+
+from django_idempotency import idempotent
+from django_idempotency.http import scopes
+from django_idempotency.models import IdempotencyKey
+from tests.factories import CompanyFactory, UserFactory
+from tests.testapp.api import is_replay, payments
+from tests.testapp.views import pay
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def send_as(serve):
+    return lambda scope, key="k": serve(idempotent(pay, scope=lambda request: scope)).send(key=key)
+
+
+def test_scopes_that_look_alike_never_see_each_others_response(send_as):
+    senders = [
+        (UserFactory.build(pk=7), "k"),
+        (CompanyFactory.build(pk=7), "k"),
+        *((scope, "k") for scope in (7, 0, "auth.user:7", "acme", "Acme", UUID(int=7), "a\x00")),
+        ("x" * 5000 + "1", "k"),
+        ("x" * 5000 + "2", "k"),
+        ("a:b", "c"),
+        ("a", "b:c"),
+    ]
+    answers = [send_as(*sender).content for sender in senders]
+    assert len(set(answers)) == payments() == len(senders)
+    assert [send_as(*sender).content for sender in senders] == answers
+
+
+def test_for_scope_finds_exactly_one_scope_in_the_current_namespace(send_as, settings):
+    send_as("acme", "here"), send_as("Acme"), send_as("acme ")
+    settings.DJANGO_IDEMPOTENCY = {"NAMESPACE": lambda: "schema2"}
+    assert not is_replay(send_as("acme", "here"))
+    assert IdempotencyKey.objects.for_scope("acme").delete()[0] == 1
+    settings.DJANGO_IDEMPOTENCY = {}
+    assert [row.key for row in IdempotencyKey.objects.for_scope("acme")] == ["here"]
+
+
+@pytest.mark.single
+def test_a_number_is_the_same_scope_as_its_text(send_as):
+    assert send_as(7).content == send_as("7").content
+
+
+@pytest.mark.single
+@pytest.mark.parametrize("scope", [None, "", False, object(), CompanyFactory.build()])
+def test_a_callable_that_gives_no_scope_is_an_error(send_as, scope):
+    with pytest.raises(ImproperlyConfigured, match="scope must be"):
+        send_as(scope)
+    assert payments() == 0
+
+
+@pytest.mark.single
+def test_anonymous_callers_are_told_apart_by_credentials_that_are_not_stored(serve, caplog):
+    scopes._advise_a_scope.cache_clear()
+    api = serve(idempotent(pay))
+    callers = [{}, {"Authorization": "secret"}, {"X-API-Key": "secret"}, {"X-API-Key": "other"}]
+    for expected in (False, True):
+        assert [is_replay(api.send(headers=caller)) for caller in callers] == [expected] * 4
+    assert not IdempotencyKey.objects.filter(scope__contains="secret").exists()
+    assert caplog.text.count("Set the scope option") == 1
+
+
+@pytest.mark.single
+def test_a_user_that_is_no_model_is_scoped_by_its_pk(rf):
+    def send(pk):
+        request = rf.post("/", headers={"Idempotency-Key": "k"})
+        request.user = SimpleNamespace(is_authenticated=True, pk=pk)
+        return is_replay(idempotent(pay)(request))
+
+    assert [send(1), send(2), send(1)] == [False, False, True]
+    with pytest.raises(ImproperlyConfigured):
+        send(None)

@@ -1,0 +1,77 @@
+"""Forms through the test client. Those in a real browser are in tests/sample."""
+
+import re
+
+import pytest
+from django import forms
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.template import engines
+
+from django_idempotency.forms import idempotent_form
+from tests.factories import PaymentFactory
+from tests.testapp.api import is_replay, payments
+
+pytestmark = pytest.mark.django_db
+
+PAGE = "{% load idempotency %}{% csrf_token %}{% idempotency_key %}{{ form }}"
+
+
+class PaymentForm(forms.Form):
+    amount = forms.IntegerField()
+
+
+@idempotent_form
+def view(request):
+    form = PaymentForm(request.POST or None)
+    if form.is_valid():
+        payment = PaymentFactory()
+        if form.cleaned_data["amount"] > 0:
+            return redirect(f"/payments/{payment.pk}/")
+        form.add_error(None, "Declined")
+    return HttpResponse(engines["django"].from_string(PAGE).render({"form": form}, request))
+
+
+def key_in(response):
+    return re.search(r'type="hidden" name="idempotency_key" value="(.+?)"', response.text)[1]
+
+
+def submit(api, key, amount, **more):
+    return api.post("/", {"idempotency_key": key, "amount": amount, **more})
+
+
+def test_each_page_has_a_fresh_key_and_a_second_submission_lands_on_the_first_result(serve):
+    api = serve(view)
+    key = key_in(api.get("/"))
+    assert key != key_in(api.get("/"))
+    first, second = (submit(api, key, 1, csrfmiddlewaretoken=token) for token in "ab")
+    assert (second.status_code, second["Location"], payments()) == (302, first["Location"], 1)
+
+
+def test_an_invalid_form_can_be_corrected_under_the_same_key(serve):
+    api = serve(view)
+    assert "Enter a whole number" in submit(api, "k", "many").text
+    assert (submit(api, "k", 1).status_code, payments()) == (302, 1)
+
+
+def test_a_rejection_that_wrote_something_is_kept_and_its_page_has_a_new_key(serve):
+    api = serve(view)
+    declined = submit(api, "k", 0)
+    assert (is_replay(submit(api, "k", 0)), payments()) == (True, 1)
+    assert submit(api, key_in(declined), 1).status_code == 302
+
+
+def test_a_success_that_wrote_nothing_is_kept(serve):
+    api = serve(idempotent_form(lambda request: HttpResponse("The mail is sent.")))
+    submit(api, "k", 1)
+    assert is_replay(submit(api, "k", 1))
+
+
+def test_refusals_are_pages(serve):
+    api = serve(view)
+    submit(api, "k", 1)
+    changed, keyless = submit(api, "k", 2), api.post("/", {"amount": 1})
+    assert (changed.status_code, keyless.status_code, payments()) == (422, 400, 1)
+    assert changed["Content-Type"].startswith("text/html")
+    assert "already submitted" in changed.text
+    assert "out of date" in keyless.text

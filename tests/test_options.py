@@ -1,0 +1,60 @@
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+
+from django_idempotency import idempotent
+from django_idempotency.options import RULES, Options
+from django_idempotency.views import ViewOptions
+from tests.testapp.api import payments
+from tests.testapp.views import pay
+
+pytestmark = pytest.mark.single
+
+
+def test_every_option_has_a_default_a_rule_and_a_type():
+    assert list(Options._fields) == list(RULES) == list(ViewOptions.__annotations__)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("header", "HTTP_IDEMPOTENCY_KEY"),
+        ("body_field", ""),
+        ("required", "yes"),
+        ("methods", "POST"),
+        ("scope", "acme"),
+        ("retention", 0),
+        ("retention", None),
+        ("retention", True),
+        ("retention", float("inf")),
+        ("wait", -1),
+        ("database", 1),
+        ("ignore_fields", "timestamp"),
+        ("rollback_statuses", ["5xx"]),
+        ("reuse_status", 200),
+        ("replay_status", 404),
+        ("max_response_bytes", -1),
+    ],
+)
+def test_an_invalid_option_raises_on_loading(name, value):
+    with pytest.raises(ImproperlyConfigured, match=f"{name} must be"):
+        idempotent(**{name: value})
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"required": True}, "unknown option, 'required'"),
+        ({"SCOPE": "no.such.function"}, "cannot be imported"),
+        ({"NAMESPACE": "shop.example"}, "without dots"),
+        ({"NAMESPACE": lambda: None}, "NAMESPACE callable"),
+        ({"HEADER": None}, "header or a body_field"),
+        ({"ENCRYPTION_KEYS": ["c2hvcnQ="]}, "32 bytes"),
+        ({"ENCRYPTION_KEYS": "A" * 43 + "="}, "a list of keys"),
+        ([], "must be a dict"),
+    ],
+)
+def test_under_a_wrong_setting_nothing_runs(serve, db, settings, setting, message):
+    settings.DJANGO_IDEMPOTENCY = setting
+    with pytest.raises(ImproperlyConfigured, match=message):
+        serve(idempotent(pay)).send()
+    assert payments() == 0

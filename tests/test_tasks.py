@@ -1,0 +1,73 @@
+"""Tasks run in this process. Those with a real worker and broker are in tests/deployment."""
+
+import pytest
+from celery import Celery
+from django.core.exceptions import ImproperlyConfigured
+
+from django_idempotency.exceptions import KeyReused
+from django_idempotency.tasks import IdempotentTask
+from tests.factories import PaymentFactory
+from tests.testapp.api import payments
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def task():
+    with Celery(set_as_current=False, fixups=[]) as app:
+        yield lambda **options: app.task(base=IdempotentTask, shared=False, lazy=False, **options)
+
+
+def test_a_task_runs_once_for_each_id_and_its_task_object_is_no_payload(task):
+    @task(bind=True)
+    def settle(self, batch):
+        return [self.request.id, PaymentFactory().pk]
+
+    first = settle.apply([1], task_id="a").get()
+    assert settle.apply(kwargs={"batch": 1}, task_id="a").get() == first
+    assert (first[0], payments()) == ("a", 1)
+    settle.apply([1], task_id="b").get()
+    assert payments() == 2
+
+
+def test_a_key_holds_across_task_ids_and_direct_calls(task):
+    @task(idempotency={"key": "refund:{refund_id}"})
+    def refund(refund_id, amount):
+        return PaymentFactory().pk
+
+    assert refund.apply([1, 5]).get() == refund.apply([1, 5]).get() == refund(1, 5)
+    assert isinstance(refund.apply([1, 6]).result, KeyReused)
+    assert payments() == 1
+
+
+def test_each_direct_call_without_a_key_is_an_operation_of_its_own(task):
+    @task()
+    def count_down(n):
+        PaymentFactory()
+        return n and count_down(n - 1)
+
+    count_down(0), count_down(0), count_down.apply([2]).get()
+    assert payments() == 5
+
+
+@pytest.mark.parametrize("how", ["retry", "retry without raising", "autoretry_for"])
+def test_a_tasks_own_retry_rolls_back_and_runs(task, how):
+    @task(bind=True, autoretry_for=[ConnectionError])
+    def settle(self):
+        PaymentFactory()
+        if not self.request.retries:
+            if how == "autoretry_for":
+                raise ConnectionError
+            self.retry(throw=how == "retry")
+        return self.request.retries
+
+    assert (settle.apply().get(), payments()) == (1, 1)
+
+
+@pytest.mark.single
+def test_wrong_options_raise_when_the_task_is_defined(task):
+    def settle(batch):
+        pass
+
+    with pytest.raises(ImproperlyConfigured, match="must name arguments"):
+        task(idempotency={"key": "{nope}"})(settle)

@@ -1,0 +1,52 @@
+from types import ModuleType
+
+import pytest
+from django.db import connections
+from django.urls import re_path
+
+# Naming the apps spares each test the remaking of all permissions after its flush.
+COMMITS = pytest.mark.django_db(
+    transaction=True,
+    available_apps=[
+        "django.contrib.auth",
+        "django.contrib.contenttypes",
+        "django.contrib.sessions",
+        "django_idempotency",
+        "tests.testapp",
+    ],
+)
+AUTOCOMMIT = pytest.param("autocommit", marks=COMMITS)
+ATOMIC_REQUESTS = pytest.param("atomic_requests", marks=COMMITS)
+TEST_CASE = pytest.param("test_case", marks=pytest.mark.django_db)
+
+
+@pytest.fixture
+def serve(settings):
+    """Route every path to a view, or use the given URL patterns. Gives a client."""
+    from tests.testapp.api import Api  # Plugins load before the app registry does.
+
+    def serve(view, **client_options):
+        urls = ModuleType("urls")
+        urls.urlpatterns = view if isinstance(view, list) else [re_path("", view)]
+        settings.ROOT_URLCONF = urls
+        return Api(**client_options)
+
+    return serve
+
+
+def _enter(request, monkeypatch):
+    is_atomic = request.param == "atomic_requests"
+    monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", is_atomic)
+    return request.param
+
+
+@pytest.fixture(params=[AUTOCOMMIT, ATOMIC_REQUESTS, TEST_CASE])
+def mode(request, monkeypatch):
+    """Each kind of transaction that a view can find itself in."""
+    return _enter(request, monkeypatch)
+
+
+@pytest.fixture(params=[AUTOCOMMIT, ATOMIC_REQUESTS])
+def committing(request, monkeypatch):
+    """Those of them that really commit."""
+    return _enter(request, monkeypatch)
