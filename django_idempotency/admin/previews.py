@@ -1,0 +1,55 @@
+"""A stored result as the admin shows it: escaped, and cut short."""
+
+import codecs
+
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.html import format_html
+
+from django_idempotency.core.claim import Result
+from django_idempotency.core.encryption import unseal
+from django_idempotency.exceptions import ResultUnreadable
+from django_idempotency.http.responses import rebuild
+from django_idempotency.models import IdempotencyKey
+
+MOST_BYTES = 4000
+
+
+def preview(key: IdempotencyKey) -> str:
+    if key.result is None:
+        return "None: the operation has not finished."
+    try:
+        payload = unseal(bytes(key.result), key.id.bytes)
+    except (ResultUnreadable, ImproperlyConfigured) as error:
+        return f"Cannot be read. {error}"
+    if key.kind == "event":
+        return "Not kept: a repeated event gets an empty response."
+    if not payload:
+        return "Not kept: the response was too large, or was an event stream."
+    if key.kind != "request":
+        return _excerpt(payload, "utf-8")
+    try:
+        response = rebuild(Result(payload, key.status))
+    except (ValueError, TypeError):
+        return "Cannot be read. The stored response is damaged."
+    headers = "\n".join(f"{name}: {value}" for name, value in response.items())
+    return format_html(
+        "{}{}", _excerpt(headers.encode(), "utf-8"), _excerpt(response.content, response.charset)
+    )
+
+
+def _excerpt(data: bytes, charset: str) -> str:
+    if not data:
+        return ""
+    is_whole = len(data) <= MOST_BYTES
+    try:
+        "".encode(charset)  # Refuses codecs that are not for text, such as zlib.
+        # Incrementally, because the cut may fall inside a character.
+        text = codecs.getincrementaldecoder(charset)().decode(data[:MOST_BYTES], is_whole)
+    except (ValueError, LookupError):
+        text = None
+    if text is None or "\0" in text:
+        return format_html("<p>Binary, {} bytes.</p>", f"{len(data):,}")
+    if is_whole:
+        return format_html("<pre>{}</pre>", text)
+    note = f"Cut short: the first {MOST_BYTES:,} of {len(data):,} bytes."
+    return format_html("<pre>{}…</pre><p>{}</p>", text, note)

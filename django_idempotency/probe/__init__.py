@@ -1,0 +1,124 @@
+"""``idempotency-probe``: double-posts on purpose against a running API, in any language.
+
+It uses only the standard library. It prints no header, path, query or response body, as any of
+them may hold a credential.
+"""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Sequence
+from urllib.parse import SplitResult, urlsplit
+
+from django_idempotency.probe.cases import EXPECTATIONS, Finding, Verdict, run
+from django_idempotency.probe.target import Target
+
+__all__ = ["main"]
+
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+SUMMARIES = ("No case failed.", "This API is not safe to retry.", "Could not test every case.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0 if every case holds, 1 if one fails, and 2 if it could not test."""
+    args = _parse(argv)
+    target = Target(args.url, args.method, args.header, args.key_header, args.timeout)
+    print(f"Warning: this creates real records at {target.origin}.", file=sys.stderr)
+    findings = run(target, args.json, args.changed)
+    verdicts = {finding.verdict for finding in findings.values()}
+    status = 1 if Verdict.FAILS in verdicts else 2 if Verdict.INCONCLUSIVE in verdicts else 0
+    if args.format == "json":
+        cases = [
+            {"case": case, "expectation": EXPECTATIONS[case], **finding._asdict()}
+            for case, finding in findings.items()
+        ]
+        report = {"target": target.origin, "exit_status": status, "cases": cases}
+        print(json.dumps(report, indent=2))
+    else:
+        print(_table(findings), SUMMARIES[status], sep="\n\n")
+    return status
+
+
+def _table(findings: dict[str, Finding]) -> str:
+    rows = [("CASE", "VERDICT", "WHAT HAPPENED")]
+    rows += [(EXPECTATIONS[case], *finding) for case, finding in findings.items()]
+    width = max(map(len, EXPECTATIONS.values()))
+    return "\n".join(f"{case:{width}}  {verdict:12}  {detail}" for case, verdict, detail in rows)
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="idempotency-probe",
+        description="Double-posts on purpose, to see whether an API honours idempotency keys. "
+        "It creates real records: aim it at a test account.",
+        epilog="Exits with 0 if every case holds, 1 if one fails, and 2 if it could not test.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("url", metavar="URL", type=_url, help="the endpoint; redirects are not followed")
+    add("--json", required=True, type=_body, metavar="BODY", help="a body that succeeds each time")
+    add("--changed", required=True, type=_body, metavar="BODY", help="another valid body")
+    add(
+        "--header",
+        action="append",
+        default=[],
+        type=_header,
+        metavar="'NAME: VALUE'",
+        help="repeatable",
+    )
+    add("--method", default="POST", type=str.upper, choices=["POST", "PUT", "PATCH"])
+    add(
+        "--key-header",
+        default="Idempotency-Key",
+        type=_name,
+        metavar="NAME",
+        help="default: %(default)s",
+    )
+    add("--timeout", default=30.0, type=float, metavar="SECONDS", help="default: %(default)s")
+    add("--format", default="table", choices=["table", "json"])
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:  # argparse would print them, and they may be the rest of an unquoted header.
+        parser.error("there are unknown arguments; put quotes around each header and body")
+    if json.loads(args.json, parse_float=str) == json.loads(args.changed, parse_float=str):
+        parser.error("--changed must differ from --json")
+    if not 0 < args.timeout <= 86400:
+        parser.error("--timeout must be above 0 and at most 86400")
+    reserved = {args.key_header.lower(), "content-length", "transfer-encoding"}
+    if any(name.lower() in reserved for name, _ in args.header):
+        parser.error(f"the probe itself sets {args.key_header} and the body's length")
+    return args
+
+
+def _url(text: str) -> SplitResult:
+    try:
+        url = urlsplit(text)
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or not re.fullmatch("[!-~]+", text):
+        raise argparse.ArgumentTypeError("must be an http:// or https:// URL, percent-encoded")
+    if "@" in url.netloc:
+        raise argparse.ArgumentTypeError("give credentials in a --header, not in the URL")
+    return url
+
+
+def _body(text: str) -> bytes:
+    try:
+        json.loads(text)
+        return text.encode()
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError("must be JSON") from None
+
+
+def _name(text: str) -> str:
+    if not HEADER_NAME.fullmatch(text):
+        raise argparse.ArgumentTypeError("must be a header's name")
+    return text
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not (colon and HEADER_NAME.fullmatch(name) and re.fullmatch("[\t -~]*", value)):
+        raise argparse.ArgumentTypeError("must be 'Name: value', in ASCII on one line")
+    return name, value.strip()

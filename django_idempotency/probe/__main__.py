@@ -1,0 +1,3 @@
+from django_idempotency.probe import main
+
+raise SystemExit(main())

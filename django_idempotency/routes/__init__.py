@@ -1,0 +1,164 @@
+"""What guards each route, as the audit, the checks, OpenAPI and the test helper need to know."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.contrib.admindocs.views import simplify_regex
+from django.urls import URLPattern, URLResolver, get_resolver
+from django.views.generic import RedirectView
+
+from django_idempotency.http.exchange import view_options
+from django_idempotency.http.guard import Guard
+from django_idempotency.options import FOREVER, Options
+from django_idempotency.routes import wrappers
+
+WRITES = ("POST", "PUT", "PATCH", "DELETE")
+
+# The frameworks' own handlers that do nothing but call another, which may be the guarded one.
+DRF_DELEGATES = {"post": "create", "put": "update", "patch": "partial_update", "delete": "destroy"}
+DELEGATES = {
+    "rest_framework.generics": DRF_DELEGATES,
+    "rest_framework.mixins": {"partial_update": "update"},
+    "django.views.generic.edit": {"put": "post"},
+}
+
+
+class Endpoint(NamedTuple):
+    """What answers one method: a function view, or a class-based view and its handler."""
+
+    method: str
+    handler: Any
+    view: Any = None
+
+    @classmethod
+    def of_view(cls, view: Any, method: str) -> Endpoint:
+        actions = getattr(view, "action_map", None) or {}
+        return cls(method, getattr(view, actions.get(method.lower(), method.lower()), None), view)
+
+    @classmethod
+    def of_callback(cls, callback: Any, method: str) -> Endpoint:
+        view_class: Any = getattr(callback, "view_class", None) or getattr(callback, "cls", None)
+        if not hasattr(view_class, "http_method_names"):
+            return cls(method, callback)
+        view = object.__new__(view_class)  # A project's __init__ is not for a check to run.
+        vars(view).update(getattr(callback, "view_initkwargs", getattr(callback, "initkwargs", {})))
+        if actions := getattr(callback, "actions", None):
+            vars(view).update(action_map=actions, action=actions.get(method.lower()))
+        return cls.of_view(view, method)
+
+    @property
+    def guard(self) -> Guard | None:
+        """The first guard that a request meets."""
+        outer = _guard_on(self.handler) or self._dispatch_guard()
+        return outer or next(filter(None, map(_guard_on, self._handlers())), None)
+
+    @property
+    def options(self) -> Options | None:
+        """The options in effect, or ``None`` if this method is not guarded."""
+        if (guard := self.guard) is None:
+            return None
+        options = guard.options(view_options(self.view, self.handler))
+        return options if self.method in options.methods else None
+
+    @property
+    def protection(self) -> str:
+        if options := self.options:
+            return "required" if options.required else "optional"
+        is_deliberate = self.guard or view_options(self.view, self.handler) is None
+        return "exempt" if is_deliberate else "unprotected"
+
+    @property
+    def has_misplaced_mixin(self) -> bool:
+        return bool((drf := _drf()) and drf.is_misplaced(type(self.view)))
+
+    def layers(self) -> Iterator[Any]:
+        """The decorators and functions that a request passes through."""
+        dispatches = [vars(base).get("dispatch") for base in type(self.view).__mro__]
+        for function in (*dispatches, *self._handlers()):
+            yield from wrappers.layers(function)
+
+    def _handlers(self) -> Iterator[Any]:
+        handler = self.handler
+        while handler is not None:
+            yield handler
+            delegates = DELEGATES.get(getattr(handler, "__module__", ""), {})
+            handler = getattr(self.view, delegates.get(getattr(handler, "__name__", ""), ""), None)
+
+    def _dispatch_guard(self) -> Guard | None:
+        if self.handler is None or self.has_misplaced_mixin:
+            return None
+        drf = _drf()
+        for base in type(self.view).__mro__:
+            if guard := _guard_on(vars(base).get("dispatch")):
+                return guard
+            is_mixin = drf and base is drf.IdempotencyMixin
+            if is_mixin and view_options(self.view, self.handler) is not None:
+                return drf.MIXIN_GUARD  # type: ignore[no-any-return]
+        return None
+
+
+class Route(NamedTuple):
+    path: str
+    name: str  # With its namespaces, as reverse() takes it.
+    view_name: str
+    callback: Callable[..., Any]
+    endpoint: Endpoint
+
+    def layers(self) -> list[Any]:
+        return [*wrappers.layers(self.callback), *self.endpoint.layers()]
+
+
+def write_routes() -> list[Route]:
+    """One for each URL pattern and each writing method that it accepts, in the URLconf's order."""
+    if not getattr(settings, "ROOT_URLCONF", None):
+        return []
+    return list(filter(_is_accepted, _walk(get_resolver().url_patterns, "", "")))
+
+
+def describe_retention(retention: timedelta) -> str:
+    if retention == FOREVER:
+        return "forever"
+    seconds = retention.total_seconds()
+    units = {"day": 86400, "hour": 3600, "minute": 60}
+    unit = next((name for name, size in units.items() if seconds % size == 0), "second")
+    count = seconds / units.get(unit, 1)
+    return f"{count:.12g} {unit}{'' if count == 1 else 's'}"
+
+
+def _walk(patterns: Iterable[object], prefix: str, namespaces: str) -> Iterator[Route]:
+    for entry in patterns:
+        if isinstance(entry, URLResolver):
+            inner = f"{namespaces}{entry.namespace}:" if entry.namespace else namespaces
+            yield from _walk(entry.url_patterns, prefix + str(entry.pattern), inner)
+        elif isinstance(entry, URLPattern):  # Django's own checks report anything else.
+            path = simplify_regex(prefix + str(entry.pattern)).replace("\\.", ".")
+            name = namespaces + (entry.name or "")
+            for method in WRITES:
+                endpoint = Endpoint.of_callback(entry.callback, method)
+                yield Route(path, name, entry.lookup_str, entry.callback, endpoint)
+
+
+def _is_accepted(route: Route) -> bool:
+    method, handler, view = route.endpoint
+    if handler is None or (view is not None and method.lower() not in view.http_method_names):
+        return False
+    if getattr(handler, "__func__", None) is getattr(RedirectView, method.lower()):
+        return (
+            getattr(view.get, "__func__", None) is not RedirectView.get
+        )  # All it does is call it.
+    return all(wrappers.allows(layer, method) for layer in route.layers())
+
+
+def _guard_on(function: Any) -> Guard | None:
+    guards = (getattr(layer, "idempotency_guard", None) for layer in wrappers.layers(function))
+    return next(filter(None, guards), None)
+
+
+def _drf() -> Any:
+    """Our DRF module if the project has loaded it, as DRF may not be installed."""
+    return sys.modules.get("django_idempotency.drf")
