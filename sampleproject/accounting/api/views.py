@@ -1,0 +1,105 @@
+"""The API. The DJANGO_IDEMPOTENCY setting makes keys required, and scopes them by company."""
+
+from typing import TypeVar
+
+from django.db import transaction
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import status
+from rest_framework.exceptions import APIException
+from rest_framework.mixins import CreateModelMixin
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import BaseSerializer
+from rest_framework.views import APIView
+from rest_framework.viewsets import ReadOnlyModelViewSet
+
+from accounting import checkout, ledger, provider, tasks
+from accounting.api import serializers
+from accounting.models import CompanyRecord, Invoice, JournalEntry, Payout, SettlementBatch
+from accounts.auth import company_of
+from django_idempotency.drf import IdempotencyMixin
+
+R = TypeVar("R", bound=CompanyRecord)
+
+
+class CompanyViewSet(ReadOnlyModelViewSet[R]):
+    def get_queryset(self) -> QuerySet[R]:
+        return super().get_queryset().filter(company=company_of(self.request))
+
+
+class AppendOnlyViewSet(IdempotencyMixin, CreateModelMixin, CompanyViewSet[R]):
+    def perform_create(self, serializer: BaseSerializer[R]) -> None:
+        serializer.save(company=company_of(self.request))
+
+
+class InvoiceViewSet(AppendOnlyViewSet[Invoice]):
+    """Invoices, numbered without gaps. Each posts to receivable, revenue and VAT."""
+
+    queryset = Invoice.objects.order_by("number")
+    serializer_class = serializers.InvoiceSerializer
+    lookup_field = "number"
+
+
+class TransactionViewSet(AppendOnlyViewSet[JournalEntry]):
+    """Journal entries. The amounts of an entry's postings add up to 0."""
+
+    queryset = JournalEntry.objects.prefetch_related("postings").order_by("id")
+    serializer_class = serializers.TransactionSerializer
+    idempotency = {"body_field": "idempotencyKey"}
+
+
+class PayoutViewSet(AppendOnlyViewSet[Payout]):
+    """Payments to suppliers, sent in the background."""
+
+    queryset = Payout.objects.order_by("id")
+    serializer_class = serializers.PayoutSerializer
+
+    def perform_create(self, serializer: BaseSerializer[Payout]) -> None:
+        payout = serializer.save(company=company_of(self.request))
+        # If this hook is lost or fails, send_pending_payouts makes up for it.
+        transaction.on_commit(lambda: tasks.send_payout.delay(payout.pk), robust=True)
+
+
+class SettlementViewSet(CompanyViewSet[SettlementBatch]):
+    """Card takings paid out to the bank, as webhooks have reported them."""
+
+    queryset = SettlementBatch.objects.order_by("id")
+    serializer_class = serializers.SettlementSerializer
+
+
+class PaymentUnconfirmed(APIException):
+    status_code = status.HTTP_503_SERVICE_UNAVAILABLE
+    default_detail = "The payment provider did not answer. Retry with the same idempotency key."
+
+
+class CheckoutView(IdempotencyMixin, APIView):
+    """Places an order, charges the card and issues the invoice. A declined card is a 402."""
+
+    idempotency = {"resumable": True}
+
+    @extend_schema(
+        request=serializers.CheckoutSerializer,
+        responses=dict.fromkeys([201, 402], serializers.PurchaseSerializer),
+    )
+    def post(self, request: Request) -> Response:
+        serializer = serializers.CheckoutSerializer(data=request.data)
+        serializer.is_valid(raise_exception=True)
+        try:
+            purchase = checkout.check_out(company_of(request), **serializer.validated_data)
+        except provider.ProviderUnavailable as error:
+            raise PaymentUnconfirmed from error
+        # A decline is returned and not raised: it is this operation's result, and is replayed.
+        return Response(
+            serializers.PurchaseSerializer(purchase).data,
+            status.HTTP_201_CREATED if purchase.invoice else status.HTTP_402_PAYMENT_REQUIRED,
+        )
+
+
+class TrialBalanceView(APIView):
+    """The balance of each account. Debits are positive, and the total is always 0."""
+
+    @extend_schema(responses=serializers.TrialBalanceSerializer)
+    def get(self, request: Request) -> Response:
+        balances = ledger.trial_balance(company_of(request))
+        return Response({"balances": balances, "total": sum(balances.values())})

@@ -1,0 +1,54 @@
+"""An order, a card charge and an invoice. A charge cannot be rolled back, so this takes steps."""
+
+from typing import NamedTuple
+
+from django.db import transaction
+
+from accounting import invoices, ledger, provider
+from accounting.models import Account, Charge, Invoice, Order
+from accounts.models import Company
+from django_idempotency import current_operation
+
+
+class Purchase(NamedTuple):
+    order: Order
+    charge: Charge
+    invoice: Invoice | None  # None if the card was declined.
+
+
+def check_out(company: Company, *, customer: str, net_amount: int, card: str) -> Purchase:
+    """Call this in a resumable operation. A retry goes on from the last step that committed."""
+    operation = current_operation()
+    # This step also ties the key to this request, so no retry can charge another amount.
+    order = operation.step(
+        "order", Order.objects.create, company=company, customer=customer, net_amount=net_amount
+    )
+    # If we die after the provider has charged, the retry sends it the same key.
+    charge = operation.step("charge", _charge, order, card, key=operation.derive_key("charge"))
+    # What follows the last step commits together with the response.
+    return Purchase(order, charge, _invoice(order, charge) if charge.succeeded else None)
+
+
+def _charge(order: Order, card: str, *, key: str) -> Charge:
+    amount = order.net_amount + invoices.vat_on(order.net_amount)
+    receipt = provider.charge(card=card, amount=amount, key=key)
+    return Charge.objects.create(
+        company=order.company,
+        order=order,
+        reference=receipt.id,
+        amount=amount,
+        succeeded=receipt.succeeded,
+    )
+
+
+@transaction.atomic
+def _invoice(order: Order, charge: Charge) -> Invoice:
+    invoice = invoices.issue_invoice(
+        order.company, customer=order.customer, net_amount=order.net_amount, order=str(order.id)
+    )
+    ledger.post(
+        order.company,
+        f"Card payment {charge.reference} for invoice {invoice.number}",
+        [(Account.CLEARING, charge.amount), (Account.RECEIVABLE, -charge.amount)],
+    )
+    return invoice

@@ -1,0 +1,1 @@
+"""``python -m demo``. Nothing here is part of the accounting API: leave it behind when copying."""

@@ -1,0 +1,96 @@
+"""The second act: a webhook, a call to another API, and a script."""
+
+import json
+import subprocess
+import sys
+
+import stripe
+
+from demo.client import PATIENCE, Call
+from demo.narration import exchange, expect, expect_no_answer, say, scene, sent
+from demo.server import PROJECT
+from demo.stage import Stage
+
+
+def checkout(stage: Stage) -> None:
+    scene("Kill a checkout just after the card is charged, and retry")
+    data = {"customer": "Wonka", "net_amount": 15000, "card": "visa"}
+    trap = stage.breakpoints.arm("Charge")
+    first = sent(stage.acme.api.post("/api/checkout/", "cart-1", data))
+    with trap.caught() as worker:
+        say(f"(the provider has charged; worker {worker.pid} gets SIGKILL before it records that)")
+        worker.kill()
+    expect_no_answer(first)
+    retry = exchange(stage.acme.api.post("/api/checkout/", "cart-1", data))
+    expect(
+        retry.status == 201 and retry.json()["invoice"]["number"] == 8,
+        "The retry resumes the checkout, and issues invoice 8.",
+    )
+    charges = [payment["id"] for payment in stage.provider.payments.values()]
+    expect(
+        stage.provider.calls == 2 and charges == [retry.json()["charge"]],
+        "The provider was asked twice, with one derived key, and charged once.",
+    )
+
+
+def webhook(stage: Stage) -> None:
+    scene("Deliver a payout webhook again and again")
+    payout = {"id": "po_1", "amount": 18000}
+    body = json.dumps({"id": "evt_1", "type": "payout.paid", "data": {"object": payout}})
+
+    def deliver(secret: str) -> Call:
+        headers = {
+            "Stripe-Signature": stripe.WebhookSignature.generate_signature_header(body, secret)
+        }
+        return Call(stage.acme.api.port, f"/webhooks/{stage.acme.id}/stripe/", headers, body)
+
+    say("(signed with the wrong secret)")
+    expect(exchange(deliver("whsec_wrong")).status == 400, "It is turned away.")
+    real = exchange(deliver(stage.acme.webhook_secret))
+    expect(real.status == 200 and not real.is_replay, "The real delivery still runs.")
+    repeats = [exchange(deliver(stage.acme.webhook_secret)) for _ in range(2)]
+    expect(all(each.status == 200 and each.is_replay for each in repeats), "Repeats get a 200.")
+    batches = stage.acme.api.get("/api/settlements/")["results"]
+    expect(batches == [{"reference": "po_1", "amount": 18000}], "One settlement batch is booked.")
+
+
+def backfill(stage: Stage) -> None:
+    scene("Kill a backfill halfway, and run it again")
+    file = stage.directory / "legacy.csv"
+    rows = [f"L-{n},Legacy customer {n},{10 * n}.00,20" for n in range(1, 7)]
+    file.write_text("\n".join(["id,customer,net_amount,vat_rate", *rows]))
+
+    def start() -> subprocess.Popen[str]:
+        print(f"--> manage.py backfill_invoices {stage.acme.id} {file.name}")
+        command = [sys.executable, "-u", "manage.py", "backfill_invoices", str(stage.acme.id), file]
+        return subprocess.Popen(
+            list(map(str, command)),
+            cwd=PROJECT,
+            env=stage.environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def output_of(process: subprocess.Popen[str]) -> list[str]:
+        try:
+            lines = process.communicate(timeout=PATIENCE)[0].splitlines()
+        finally:
+            process.kill()
+        for line in lines:
+            say(line)
+        return lines
+
+    expected = [f"L-{n} is invoice {8 + n}" for n in range(1, 7)]
+    trap = stage.breakpoints.arm("Invoice", skip=3)
+    with start() as first:
+        with trap.caught() as worker:
+            worker.kill()
+        expect(output_of(first) == expected[:3], "SIGKILL stops it in the middle of the 4th row.")
+    with start() as second:
+        expect(
+            output_of(second) == expected and second.returncode == 0,
+            "The second run passes over three rows, and imports the other three.",
+        )
+
+
+SCENES = [checkout, webhook, backfill]
