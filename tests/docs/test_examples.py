@@ -1,0 +1,97 @@
+"""Each page's examples are added to the README's project, and the tests in pages/ run there."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.docs.manual import DOCS, README, commands, examples
+from tests.support import servers
+
+pytestmark = pytest.mark.single
+
+PAGES = Path(__file__).with_name("pages")
+SETTINGS = "mysite/settings.py"
+
+CORS = """
+INSTALLED_APPS += ["corsheaders"]
+MIDDLEWARE.insert(0, "corsheaders.middleware.CorsMiddleware")
+CORS_ALLOWED_ORIGINS = ["https://shop.test"]
+"""
+# What each page takes its reader's settings to have already.
+GIVEN = {
+    "clients": "",
+    "erasure": "",
+    "forms": "",
+    "functions": "",
+    "other-apis": "",
+    "production": CORS,
+    "tenants": 'DATABASES["eu"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": "eu.sqlite3"}',
+    # A file, as the threads of a live server would share one in-memory connection.
+    "testing": 'DATABASES["default"]["TEST"] = {"NAME": BASE_DIR / "test.sqlite3"}',
+    "views": "",
+    "webhooks": 'STRIPE_WEBHOOK_SECRET = "whsec_example"',
+}
+
+DJANGO_TENANTS = """
+DATABASES["default"] = {{
+    "ENGINE": "django_tenants.postgresql_backend",
+    "HOST": "127.0.0.1",
+    "PORT": {port},
+    "NAME": "postgres",
+    "USER": "postgres",
+}}
+DATABASE_ROUTERS = ["django_tenants.routers.TenantSyncRouter"]
+MIDDLEWARE.insert(0, "django_tenants.middleware.main.TenantMainMiddleware")
+SHARED_APPS = ["django_tenants", "customers", "django_idempotency"]
+TENANT_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "payments"]
+INSTALLED_APPS += ["django_tenants", "customers"]
+TENANT_MODEL, TENANT_DOMAIN_MODEL = "customers.Customer", "customers.Domain"
+ALLOWED_HOSTS = ["*"]
+"""
+CUSTOMERS = """
+from django_tenants.models import DomainMixin, TenantMixin
+class Customer(TenantMixin): pass
+class Domain(DomainMixin): pass
+"""
+
+
+def run_tests(project, name, options=""):
+    shutil.copy(PAGES / "fixtures.py", project.directory / "conftest.py")
+    shutil.copy(PAGES / f"{name}.py", project.directory / "test_page.py")
+    project.append(SETTINGS, 'PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]')
+    project.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    project.run(f"python -m pytest -q -p pytest_django.plugin --ds mysite.settings {options}")
+
+
+@pytest.mark.parametrize("page", GIVEN)
+def test_a_pages_examples_behave_as_it_says(project, page):
+    [make_key] = commands(DOCS / "production.rst", "Encryption")
+    project.environment["IDEMPOTENCY_ENCRYPTION_KEYS"] = project.run(make_key).strip()
+    project.append(SETTINGS, GIVEN[page])
+    project.add(each for each in examples(DOCS / f"{page}.rst") if each.section != "django-tenants")
+    run_tests(project, page.replace("-", "_"), "--no-migrations")
+
+
+def test_the_django_tenants_recipe_keeps_schemas_apart(project):
+    with servers.postgresql() as server:
+        project.append(SETTINGS, DJANGO_TENANTS.format(port=server.port))
+        project.append("customers/__init__.py", "")
+        project.append("customers/models.py", CUSTOMERS)
+        tenants = examples(DOCS / "tenants.rst")
+        project.add(each for each in tenants if each.section == "django-tenants")
+        project.run("python manage.py makemigrations customers")
+        run_tests(project, "schemas")
+
+
+def test_no_python_example_is_left_out():
+    run = {README, *(DOCS / f"{page}.rst" for page in GIVEN)}
+    left_out = [
+        (page.name, example.code)
+        for page in [README, *DOCS.glob("*.rst")]
+        for example in examples(page)
+        # The guarantees show fragments of DATABASES, and tests/proof holds that page to account.
+        if example.language == "python" and page.stem != "guarantees"
+        if not (example.file and page in run)
+    ]
+    assert left_out == []
