@@ -1,0 +1,1 @@
+"""The benchmark that docs/performance.rst describes. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,60 @@
+"""Measure django-idempotency against the bare view and its peers. See docs/performance.rst."""
+
+import argparse
+import json
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from benchmarks import machine
+from benchmarks.environments import RESULTS
+from benchmarks.lab import BenchmarkError, Lab, servers
+from benchmarks.parts import table
+from benchmarks.report import tables
+
+PARTS = {"table": table}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="to run")
+    parser.add_argument(
+        "--results", type=Path, default=RESULTS, help="each part replaces its own entry in this"
+    )
+    for name, part in PARTS.items():
+        part.add_arguments(parser.add_argument_group(name, part.__doc__))
+    return parser.parse_args()
+
+
+def save(path: Path, name: str, result: dict[str, Any]) -> None:
+    results = json.loads(path.read_text()) if path.exists() else {}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(results | {name: result}, indent=1) + "\n")
+
+
+def main() -> None:
+    args = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
+    for name in args.parts:
+        started = time.monotonic()
+        # A server for each part, so that none inherits another's vacuum or checkpoint.
+        with ExitStack() as stack:
+            lab = Lab(stack)
+            result = PARTS[name].measure(lab, args) | {"machine": machine.describe(lab)}
+        save(args.results, name, result)
+        print(f"{name} ({time.monotonic() - started:.0f} s)\n")
+        print(tables.SECTIONS[name](result), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (BenchmarkError, servers.Unavailable) as error:
+        sys.exit(f"The benchmark stopped. {error}")

@@ -1,0 +1,1 @@
+"""The measurements. Each module has ``add_arguments(group)`` and ``measure(lab, args)``."""

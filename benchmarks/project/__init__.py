@@ -1,0 +1,1 @@
+"""The Django project under test. It runs in worker processes, in any contender's environment."""

@@ -1,0 +1,9 @@
+"""Its mixin, as in its quick start."""
+
+from drf_idempotencykey.mixins import DrfIdempotencyKeyMixin
+
+from benchmarks.project.views import Bare
+
+
+class View(DrfIdempotencyKeyMixin, Bare):  # type: ignore[misc]
+    pass

@@ -1,0 +1,8 @@
+"""The view under this package, with default settings."""
+
+from benchmarks.project.views import Bare
+from django_idempotency.drf import IdempotencyMixin
+
+
+class View(IdempotencyMixin, Bare):
+    pass

@@ -1,0 +1,36 @@
+"""The work: parse a small JSON body, and insert one row in a transaction."""
+
+from typing import Any
+
+from django.db import connection, transaction
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from benchmarks.project.models import Payment
+
+
+def pay(data: Any) -> dict[str, Any]:
+    fields = {name: data[name] for name in ("account", "amount", "currency")}
+    return {"id": Payment.objects.create(**fields).pk, **fields}
+
+
+class Bare(APIView):
+    @classmethod
+    def create_schema(cls) -> None:
+        """For a peer whose table does not come from a migration."""
+
+    def post(self, request: Request) -> Response:
+        with transaction.atomic():
+            payment = pay(request.data)
+        return Response(payment, status=201)
+
+
+class Floor(Bare):
+    def post(self, request: Request) -> Response:
+        with transaction.atomic():
+            with connection.cursor() as cursor:
+                key = request.META["HTTP_IDEMPOTENCY_KEY"]
+                cursor.execute("INSERT INTO project_marker (key) VALUES (%s)", [key])
+            payment = pay(request.data)
+        return Response(payment, status=201)

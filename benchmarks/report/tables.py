@@ -1,0 +1,3 @@
+from benchmarks.report import ratios
+
+SECTIONS = {"table": ratios.section}

@@ -1,0 +1,28 @@
+"""reStructuredText that also reads well in a terminal."""
+
+from collections.abc import Sequence
+
+TARGETS = ["Figure", "Measured", "Target", "Result"]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["=" * width for width in widths]
+    lines = [rule, header, rule, *rows, rule]
+    return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def target(
+    figure: str, value: float, limit: float, shape: str = "{:.2f}", why: str = ""
+) -> list[str]:
+    """A row under ``TARGETS``."""
+    goal = f"under {shape.format(limit)}" + (f" ({why})" if why else "")
+    return [figure, shape.format(value), goal, "met" if value < limit else "**missed**"]
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.2f} ms"
+
+
+def size(count: float) -> str:
+    return f"{count / 1e6:,.3g} MB" if count >= 999_500 else f"{count / 1e3:.3g} KB"
