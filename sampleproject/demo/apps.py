@@ -11,5 +11,5 @@ class DemoConfig(AppConfig):
 
     def ready(self) -> None:
         if breakpoints.PORT in os.environ:
-            for model in ("Invoice", "Charge", "SettlementBatch"):
+            for model in ("Invoice", "Charge", "Payout", "SettlementBatch"):
                 post_save.connect(breakpoints.report, sender=f"accounting.{model}")
