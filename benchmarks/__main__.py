@@ -12,10 +12,17 @@ from typing import Any
 from benchmarks import machine
 from benchmarks.environments import RESULTS
 from benchmarks.lab import BenchmarkError, Lab, servers
-from benchmarks.parts import table
-from benchmarks.report import tables
+from benchmarks.parts import fingerprint, profile, purge, scale, table, throughput
+from benchmarks.report import tables, text
 
-PARTS = {"table": table}
+PARTS = {
+    "table": table,
+    "profile": profile,
+    "throughput": throughput,
+    "fingerprint": fingerprint,
+    "purge": purge,
+    "scale": scale,  # Last, as the disk is busy for a while after it.
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,10 +54,13 @@ def main() -> None:
         # A server for each part, so that none inherits another's vacuum or checkpoint.
         with ExitStack() as stack:
             lab = Lab(stack)
-            result = PARTS[name].measure(lab, args) | {"machine": machine.describe(lab)}
+            context = {"machine": machine.describe(lab), **machine.conditions(lab)}
+            result = PARTS[name].measure(lab, args) | context
         save(args.results, name, result)
-        print(f"{name} ({time.monotonic() - started:.0f} s)\n")
+        print(f"{name} ({time.monotonic() - started:.0f} s; {text.conditions(result)})\n")
         print(tables.SECTIONS[name](result), flush=True)
+        if "functions" in result:
+            print(tables.functions(result["functions"]), flush=True)
 
 
 if __name__ == "__main__":

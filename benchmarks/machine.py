@@ -5,6 +5,8 @@ import platform
 import re
 from importlib.metadata import version
 from pathlib import Path
+from statistics import median
+from time import perf_counter
 
 from benchmarks.lab import Lab
 
@@ -26,3 +28,19 @@ def describe(lab: Lab) -> dict[str, str]:
         "PostgreSQL": ", ".join(server),
         "Libraries": ", ".join(f"{name} {version(name)}" for name in libraries),
     }
+
+
+def conditions(lab: Lab) -> dict[str, float]:
+    """The price of a round trip and of a durable commit, on which every ratio depends."""
+    statements = {"round trip": "SELECT 1", "commit": "INSERT INTO probe DEFAULT VALUES"}
+    seconds = {}
+    with lab.connect("postgres") as connection:
+        connection.execute("CREATE TABLE probe ()")
+        for name, statement in statements.items():
+            times = []
+            for _ in range(200):
+                started = perf_counter()
+                connection.execute(statement)
+                times.append(perf_counter() - started)
+            seconds[name] = median(times)
+    return seconds | {"load": os.getloadavg()[0]}

@@ -22,6 +22,11 @@ def run(kinds: list[str], count: int) -> dict[str, list[float]]:
     return {kind: [client.send(kind) for _ in range(count + 1)][1:] for kind in kinds}
 
 
+def first_requests(count: int) -> list[float]:
+    """With none left out, for the sake of the slowest."""
+    return [client.send("first") for _ in range(count)]
+
+
 def sent() -> dict[str, int]:
     return {"writes": client.sent.total() - client.sent["replay"], "keys": client.sent["first"]}
 

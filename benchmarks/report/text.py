@@ -1,6 +1,7 @@
 """reStructuredText that also reads well in a terminal."""
 
 from collections.abc import Sequence
+from typing import Any
 
 TARGETS = ["Figure", "Measured", "Target", "Result"]
 
@@ -25,4 +26,13 @@ def milliseconds(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    if count >= 999_500_000:
+        return f"{count / 1e9:.3g} GB"
     return f"{count / 1e6:,.3g} MB" if count >= 999_500 else f"{count / 1e3:.3g} KB"
+
+
+def conditions(result: dict[str, Any]) -> str:
+    return (
+        f"a round trip took {milliseconds(result['round trip'])} and a durable commit "
+        f"{milliseconds(result['commit'])}; the load average at the start was {result['load']:.1f}"
+    )

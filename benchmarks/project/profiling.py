@@ -1,0 +1,77 @@
+"""Where a request's time goes, as a worker's commands."""
+
+import cProfile
+import re
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+from unittest.mock import patch
+
+import psycopg
+
+from benchmarks.contenders import US
+from benchmarks.project.client import Client
+
+PACKAGE = "django_idempotency"
+Trace = list[tuple[str, float]]
+
+
+def steps(client: Client, kinds: list[str], count: int) -> dict[str, Trace]:
+    """The median time of each call into the database driver, and of the Python between them."""
+    trace: Trace = []
+    traces: dict[str, list[Trace]] = {kind: [] for kind in kinds}
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(self: object, *args: Any, **kwargs: Any) -> Any:
+            started = perf_counter()
+            result = method(self, *args, **kwargs)
+            trace.append((args[0] if args else "COMMIT", perf_counter() - started))
+            return result
+
+        return wrapper
+
+    with (
+        patch.object(psycopg.Cursor, "execute", timed(psycopg.Cursor.execute)),
+        patch.object(psycopg.Connection, "commit", timed(psycopg.Connection.commit)),
+    ):
+        for _ in range(count // 10):
+            for kind in kinds:
+                for _ in range(10):
+                    trace.clear()
+                    python = client.send(kind) - sum(seconds for _, seconds in trace)
+                    named = [(_name(sql), seconds) for sql, seconds in trace]
+                    traces[kind].append([*named, ("Python", python)])
+    return {
+        kind: [
+            (step[0][0], median(seconds for _, seconds in step))
+            for step in zip(*traces[kind], strict=True)
+        ]
+        for kind in kinds
+    }
+
+
+def functions(client: Client, kind: str, count: int) -> Trace:
+    """The package's functions by time a request, with what they call outside the package."""
+    with cProfile.Profile() as profile:
+        for _ in range(count):
+            client.send(kind)
+    times = []
+    for entry in profile.getstats():
+        if name := _own_name(entry.code):
+            inner = sum(call.totaltime for call in entry.calls or [] if _own_name(call.code))
+            times.append((name, (entry.totaltime - inner) / count))
+    return sorted(times, key=lambda item: -item[1])[:25]
+
+
+def _own_name(code: Any) -> str | None:
+    path = Path(getattr(code, "co_filename", ""))
+    return f"{path.stem}.{code.co_qualname}" if PACKAGE in path.parts[-3:-1] else None
+
+
+def _name(sql: str) -> str:
+    if US.store not in sql:
+        return "INSERT (the view's)" if "project_payment" in sql else sql.split(' "')[0]
+    verbs = re.findall(r"INSERT|FOR UPDATE|UPDATE", sql) or ["SELECT"]
+    return f"key: {', '.join(dict.fromkeys(verbs))}".replace(": FOR", ": SELECT FOR")

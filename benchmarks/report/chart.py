@@ -1,0 +1,74 @@
+"""The table of contenders as an SVG bar chart, with the aims marked."""
+
+from html import escape
+from typing import Any
+
+from benchmarks.contenders import CONTENDERS, FLOOR
+from benchmarks.report.ratios import AIMS, ranked
+
+WIDTH, TOP, ROW, BAR = 900, 84, 28, 16
+LABELS_END = 280
+# For each panel: its title, its left edge, and the length of its longest bar.
+PANELS = {"first": ("First request", 292, 280), "replay": ("Replay", 640, 200)}
+OURS, PEER, NEUTRAL, INK, AIM = "#0c6b4b", "#8fa3b8", "#d0d4d9", "#1f2328", "#b3420e"
+
+
+def svg(result: dict[str, Any]) -> str:
+    rows = ranked(result)
+    bottom = TOP + ROW * len(rows)
+    shapes = [
+        '<rect width="100%" height="100%" fill="white"/>',
+        _text(16, 26, "Time as a multiple of the bare view (shorter is better)", bold=True),
+    ]
+    for number, (name, _) in enumerate(rows):
+        label, y = CONTENDERS[name].label, TOP + ROW * number + 18
+        shapes.append(_text(LABELS_END, y, label, anchor="end", bold=_colour(name) == OURS))
+    for kind in PANELS:
+        shapes += _panel(kind, rows, bottom)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
+        f'viewBox="0 0 {WIDTH} {bottom + 30}" font-family="Helvetica, Arial, sans-serif" '
+        'font-size="13">\n' + "\n".join(shapes) + "\n</svg>\n"
+    )
+
+
+def _panel(kind: str, rows: list[tuple[str, Any]], bottom: int) -> list[str]:
+    title, left, length = PANELS[kind]
+    values = {name: row[kind]["median"] for name, row in rows if kind in row}
+    unit = length / max(1, AIMS[kind], *values.values())
+    bare, aim = left + unit, left + unit * AIMS[kind]
+    bars, labels = [], []
+    for number, (name, _) in enumerate(rows):
+        if name in values:
+            y = TOP + ROW * number + (ROW - BAR) / 2
+            bars.append(
+                f'<rect x="{left}" y="{y}" width="{unit * values[name]:.1f}" height="{BAR}" '
+                f'fill="{_colour(name)}"/>'
+            )
+            # In a column of their own, where no line crosses them.
+            value, bold = f"{values[name]:.2f}", _colour(name) == OURS
+            labels.append(_text(left + length + 36, y + 12, value, anchor="end", bold=bold))
+    return [
+        _text(left, TOP - 28, title, bold=True),
+        *bars,
+        f'<path d="M{bare:.1f} {TOP}V{bottom + 4}" stroke="{INK}"/>',
+        f'<path d="M{aim:.1f} {TOP - 4}V{bottom}" stroke="{AIM}" stroke-dasharray="4 3"/>',
+        _text(bare, bottom + 19, "bare view", anchor="middle"),
+        _text(aim, TOP - 9, f"aim {AIMS[kind]}", anchor="middle", colour=AIM),
+        *labels,
+    ]
+
+
+def _colour(name: str) -> str:
+    if name == FLOOR.name:
+        return NEUTRAL
+    return PEER if CONTENDERS[name].requirements else OURS
+
+
+def _text(
+    x: float, y: float, text: str, *, anchor: str = "start", bold: bool = False, colour: str = INK
+) -> str:
+    return (
+        f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}" '
+        f'font-weight="{"bold" if bold else "normal"}">{escape(text)}</text>'
+    )
