@@ -1,5 +1,8 @@
 """The markers that place a test in the database matrix, and what a missing server means."""
 
+import os
+import signal
+
 import pytest
 from django.db import connection
 
@@ -7,6 +10,13 @@ from tests.support.programs import Unavailable, is_ci
 
 # It has settings of its own: pytest tests/sample --ds=tests.sample.settings
 collect_ignore = ["sample"]
+pytest_plugins = ["tests.testapp.fixtures"]
+
+
+def pytest_configure():
+    # A terminated run tears its fixtures down, as on Ctrl-C, and so stops its servers.
+    default = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, default))
 
 
 def pytest_collection_modifyitems(config, items):

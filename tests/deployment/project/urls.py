@@ -1,0 +1,33 @@
+from django.http import JsonResponse
+from django.urls import path
+from rest_framework.authentication import BasicAuthentication
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from django_idempotency import idempotent
+from django_idempotency.drf import IdempotencyMixin
+from tests.deployment.project.routing import database_of
+from tests.testapp.models import Payment
+
+
+@idempotent(required=True)
+def payments(request):
+    if request.method == "GET":
+        return JsonResponse({"count": Payment.objects.count()})
+    payment = Payment.objects.using(database_of(request)).create()
+    if "X-Fail" in request.headers:
+        raise RuntimeError("The view failed after its write.")
+    return JsonResponse({"id": payment.pk, "database": payment._state.db}, status=201)
+
+
+class UserPayments(IdempotencyMixin, APIView):
+    authentication_classes = [BasicAuthentication]
+    permission_classes = [IsAuthenticated]
+
+    def post(self, request):
+        Payment.objects.create(reference=request.user.username)
+        return Response({"user": request.user.pk, "name": request.user.username}, status=201)
+
+
+urlpatterns = [path("payments/", payments), path("user-payments/", UserPayments.as_view())]

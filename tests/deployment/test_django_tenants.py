@@ -1,0 +1,61 @@
+"""django-tenants: a schema for each tenant, and one table of keys in the public schema."""
+
+import pytest
+
+from tests.deployment.sites import KEYS, Site, assert_replays
+from tests.support import servers
+
+pytestmark = pytest.mark.single
+
+SHARED_APPS = ["django_tenants", "tests.deployment.tenants", "django_idempotency"]
+TENANT_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "tests.testapp"]
+CREATE_TENANTS = """
+from django.contrib.auth.models import User
+from tests.deployment.tenants.models import Tenant
+
+for name in ("north", "south"):
+    tenant = Tenant.objects.create(schema_name=name)
+    tenant.domains.create(domain=f"{name}.localhost")
+    with tenant:
+        User.objects.create_user(name, password="secret")
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    with servers.postgresql() as server:
+        site = Site(
+            tmp_path,
+            DATABASES={"default": server.url},
+            DATABASE_ENGINE="django_tenants.postgresql_backend",
+            DATABASE_ROUTERS=["django_tenants.routers.TenantSyncRouter"],
+            MIDDLEWARE=["django_tenants.middleware.main.TenantMainMiddleware"],
+            INSTALLED_APPS=SHARED_APPS + TENANT_APPS,
+            SHARED_APPS=SHARED_APPS,
+            TENANT_APPS=TENANT_APPS,
+            TENANT_MODEL="tenants.Tenant",
+            TENANT_DOMAIN_MODEL="tenants.Domain",
+            DJANGO_IDEMPOTENCY={"NAMESPACE": "tests.deployment.project.routing.schema_name"},
+        )
+        site.manage("migrate_schemas", "--shared", "--run-syncdb")
+        site.manage("shell", "--command", CREATE_TENANTS)
+        with site.serving():
+            yield site
+
+
+def test_two_tenants_user_1_with_one_key_are_two_operations(site):
+    def pay(tenant):
+        host = {"Host": f"{tenant}.localhost"}
+        return site.post("key", host, path="/user-payments/", auth=(tenant, "secret"))
+
+    firsts = {tenant: pay(tenant) for tenant in ("north", "south")}
+
+    for tenant, first in firsts.items():
+        assert first.json() == {"user": 1, "name": tenant}
+        assert_replays(first, pay(tenant))
+        assert site.column(f"SELECT reference FROM {tenant}.testapp_payment") == [tenant]
+    assert site.column(f"SELECT namespace FROM public.{KEYS} ORDER BY 1") == ["north", "south"]
+
+    site.expire("key")
+    assert "Deleted 2 " in site.manage("idempotency_purge")
+    assert site.stored_keys() == []
