@@ -1,0 +1,84 @@
+from contextlib import ExitStack
+
+import pytest
+from django.db import connection
+from django.urls import resolve
+
+from tests.proof import books, stage, web
+from tests.proof.workers import Crowd, Worker, disconnect
+from tests.support import servers
+
+
+@pytest.fixture(autouse=True)
+def proof_settings(settings, tmp_path, django_db_blocker):
+    settings.ROOT_URLCONF = "tests.proof.urls"
+    settings.MIDDLEWARE = []
+    settings.PROOF_STAGE = tmp_path
+    resolve("/view/")  # Loaded once here, and not in every worker.
+    with django_db_blocker.unblock():
+        yield
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    """Change this run's database settings for one test and its workers."""
+
+    def change(atomic=False, **options):
+        disconnect()
+        config = connection.settings_dict
+        if connection.vendor == "sqlite":
+            mode = "IMMEDIATE" if atomic else None  # As the system check asks.
+            options = {"timeout": stage.PATIENCE, "transaction_mode": mode} | options
+        monkeypatch.setitem(config, "ATOMIC_REQUESTS", atomic)
+        monkeypatch.setitem(config, "OPTIONS", config["OPTIONS"] | options)
+
+    yield change
+    disconnect()
+
+
+@pytest.fixture(params=[False, True], ids=["autocommit", "atomic"])
+def atomic(request, configure):
+    """Runs the test with ATOMIC_REQUESTS off and on."""
+    configure(request.param)
+    return request.param
+
+
+@pytest.fixture
+def fork():
+    """Makes workers, and kills them when the test ends."""
+    with ExitStack() as stack:
+        yield lambda url=None: stack.enter_context(Worker(url))
+
+
+@pytest.fixture
+def crowd(fork):
+    return lambda calls, processes=4: Crowd([fork() for _ in range(processes)], calls)
+
+
+@pytest.fixture(scope="module")
+def postgresql_url(django_db_blocker):
+    """A server of the module's own, with the tables in place."""
+    with servers.postgresql() as server:
+        with django_db_blocker.unblock(), Worker(server.url) as worker:
+            worker.call(books.migrate)
+        yield server.url
+
+
+@pytest.fixture(scope="module")
+def web_server(request, postgresql_url, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("server")
+    with web.serve(request.param, postgresql_url, directory) as started:
+        yield started
+
+
+@pytest.fixture
+def bookkeeper(web_server, postgresql_url, fork, tmp_path):
+    """Gives the running server this test's stage and empty tables. Is a worker on its database."""
+    link = web_server.process.log.with_name("stage")
+    link.unlink(missing_ok=True)
+    link.symlink_to(tmp_path)
+    worker = fork(postgresql_url)
+    worker.call(books.clear)
+    yield worker
+    stage.release()
+    print(web_server.process.output())  # Shown if the test has failed.

@@ -1,0 +1,11 @@
+"""Marks that the proof's tests share."""
+
+import pytest
+
+# Real commits. Naming the apps keeps the flush after each test short.
+APPS = ["django_idempotency", "tests.testapp"]
+commits = pytest.mark.django_db(transaction=True, available_apps=APPS)
+# The purge visits every database.
+purges = pytest.mark.django_db(transaction=True, available_apps=APPS, databases="__all__")
+# SQLite has one write lock, for which a duplicate queues like any other writer.
+row_locks = pytest.mark.vendors("postgresql", "mysql")

@@ -1,0 +1,68 @@
+"""A loop of ``once`` calls that is killed halfway and run again."""
+
+from contextlib import nullcontext
+
+import pytest
+from django.db import transaction
+
+from django_idempotency import once
+from tests.proof import books
+from tests.proof.marks import commits
+from tests.proof.workers import Died, die
+from tests.support import servers
+from tests.testapp.models import Payment
+
+FULL_SIZE = 50_000
+
+in_one_transaction_or_not = pytest.mark.parametrize(
+    "is_atomic", [False, True], ids=["a transaction each", "one transaction"]
+)
+
+
+@once(key="backfill:{item}", ignore_args=["is_fatal"])
+def book(item, is_fatal):
+    payment = Payment.objects.create(amount=item)
+    if is_fatal:
+        die()
+    return payment.pk
+
+
+def backfill(size, is_atomic, fatal_item=None):
+    with transaction.atomic() if is_atomic else nullcontext():
+        return [book(item, item == fatal_item) for item in range(size)]
+
+
+def booked():
+    books.await_transactions()
+    return list(Payment.objects.order_by("amount").values_list("amount", "pk"))
+
+
+def kill_halfway_and_run_again(fork, size, is_atomic, url=None):
+    patience = 45 + size / 50
+    with pytest.raises(Died):
+        fork(url).start(backfill, size, is_atomic, size // 2).result(patience)
+    survivor = fork(url)
+    left = survivor.start(booked).result(patience)
+
+    results = survivor.start(backfill, size, is_atomic).result(patience)
+
+    assert len(left) == (0 if is_atomic else size // 2)
+    assert survivor.call(booked) == list(enumerate(results))
+    assert left == list(enumerate(results))[: len(left)]
+
+
+@commits
+@in_one_transaction_or_not
+def test_a_backfill_that_is_killed_halfway_and_run_again_books_each_item_once(fork, is_atomic):
+    kill_halfway_and_run_again(fork, 100, is_atomic)
+
+
+@pytest.mark.single
+@pytest.mark.timeout(1800)
+@in_one_transaction_or_not
+@pytest.mark.parametrize("vendor", ["postgresql", "mariadb", "sqlite"])
+def test_a_large_backfill_books_each_item_once(fork, tmp_path, vendor, is_atomic):
+    with nullcontext() if vendor == "sqlite" else getattr(servers, vendor)() as server:
+        url = server.url if server else f"sqlite:///{tmp_path}/db?init_command=PRAGMA synchronous=0"
+        fork(url).call(books.migrate)
+        kill_halfway_and_run_again(fork, FULL_SIZE, is_atomic, url)

@@ -1,0 +1,76 @@
+"""SIGKILL just before and just after every statement and commit, wherever those turn out to be."""
+
+import signal
+from itertools import count
+
+import pytest
+
+from tests.proof import books, stage
+from tests.proof.entrances import CALLS, RAN, REPLAYED, RESUMABLE, VIEWS, send
+from tests.proof.marks import commits
+from tests.proof.points import at_every_point
+from tests.proof.workers import Died, Worker, die
+
+pytestmark = commits
+
+# The others cannot be in a caller's transaction, or are then no different from "once".
+CAN_BE_ATOMIC = ["view", "drf", "form", "webhook", "checkout", "once"]
+
+
+def send_and_die(entrance, key, fatal_point):
+    points = count()
+
+    def visit(side, statement):
+        if next(points) == fatal_point:
+            stage.mark("killed", f"{side} {statement}")
+            die()
+
+    with at_every_point(visit):
+        return send(entrance, key)
+
+
+def recover(entrance, key):
+    books.await_transactions()
+    left = books.effects(key)
+    return left, send(entrance, key), send(entrance, key), books.effects(key)
+
+
+@pytest.mark.parametrize("state", ["new", "expired"])
+@pytest.mark.parametrize(
+    ("entrance", "mode"),
+    [(name, "autocommit") for name in VIEWS + CALLS] + [(name, "atomic") for name in CAN_BE_ATOMIC],
+)
+def test_the_first_retry_after_a_kill_at_any_point_succeeds_with_one_effect(
+    configure, fork, entrance, mode, state
+):
+    configure(atomic=mode == "atomic")
+    send(entrance, "warm-up")  # So that no victim spends its short life on imports.
+    survivor, whole, seen = fork(), books.parts_of_one_run(entrance), set()
+
+    for point in count():
+        key = f"K{point}"
+        if state == "expired":
+            survivor.call(books.leave_expired, entrance, key)
+        with Worker() as victim:
+            try:
+                unharmed = victim.call(send_and_die, entrance, key, point)
+                break
+            except Died:
+                assert victim.process.exitcode == -signal.SIGKILL
+        left, retry, repeat, effects = survivor.call(recover, entrance, key)
+
+        where = f"killed {stage.notes('killed')[-1]}"
+        assert retry.outcome == (REPLAYED if len(left) == len(whole) else RAN), (where, retry)
+        assert [part for part, _ in effects] == whole, where
+        assert effects[: len(left)] == left, where
+        assert repeat.outcome == REPLAYED, where
+        if entrance != "webhook":
+            assert retry.ticket == repeat.ticket == effects[-1][1], where
+        if entrance in RESUMABLE:
+            assert len(set(stage.notes(f"{key} charged"))) == 1, where
+        seen.add(len(left))
+
+    assert unharmed.outcome == RAN
+    # The sweep did cross every commit.
+    assert seen == set(range(len(whole) + 1))
+    assert {"before COMMIT", "after COMMIT"} <= set(stage.notes("killed"))

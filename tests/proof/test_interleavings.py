@@ -1,0 +1,97 @@
+"""Races made to order: an intruder comes at each point of an operation that is paused there."""
+
+from itertools import count
+
+import pytest
+from django.db import connection
+
+from django_idempotency.core.purge import purge
+from tests.proof import books, stage
+from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, outcomes, send
+from tests.proof.marks import commits, purges, row_locks
+from tests.proof.points import at_every_point
+
+pytestmark = commits
+
+
+def send_and_pause(entrance, key, paused_point):
+    points = count()
+
+    def visit(side, statement):
+        if side == "before" and next(points) == paused_point:
+            stage.mark("paused", statement)
+            stage.hold(key)
+
+    with at_every_point(visit):
+        return send(entrance, key)
+
+
+@pytest.fixture
+def at_every_pause(fork, configure, atomic):
+    """For each point: its key, the paused attempt's answer, and what the intruder gave."""
+
+    def sweep(entrance, intrude, expired=False):
+        paused = fork()
+        if connection.vendor == "sqlite":  # Or the intruder would queue for the write lock.
+            configure(atomic, timeout=0, transaction_mode=None)
+        intruder = fork()
+        for point in count():
+            key = f"K{point}"
+            if expired:
+                intruder.call(books.leave_expired, entrance, key)
+            paused.start(send_and_pause, entrance, key, point)
+            stage.wait_until(lambda key=key: stage.count(key) or paused.has_answered(), "a pause")
+            if not stage.count(key):
+                break
+            intrusion = intruder.call(intrude, entrance, key)
+            stage.release(key)
+            yield key, paused.result(), intrusion
+        assert paused.result().outcome == RAN
+        assert "COMMIT" in stage.notes("paused")
+
+    return sweep
+
+
+@pytest.mark.parametrize("expired", [False, True], ids=["new", "expired"])
+def test_wherever_a_duplicate_arrives_exactly_one_of_the_two_runs(at_every_pause, expired):
+    for key, *answers in at_every_pause("view", send, expired):
+        where = stage.notes("paused")[-1], answers
+        assert sorted(outcomes(answers)) in ([IN_FLIGHT, RAN], [RAN, REPLAYED]), where
+        winner = answers[outcomes(answers).index(RAN)]
+        assert books.effects(key) == [("payment", winner.ticket)], where
+
+
+def test_wherever_a_duplicate_arrives_each_step_is_taken_once(at_every_pause):
+    took_over = 0
+
+    for key, *answers in at_every_pause("checkout", send):
+        where = stage.notes("paused")[-1], answers
+        assert sorted(outcomes(answers)) in ([IN_FLIGHT, RAN], [RAN, REPLAYED]), where
+        assert books.parts(key) == ["order", "charge", "invoice"], where
+        assert stage.count(f"{key} ordered") == stage.count(f"{key} charged") == 1, where
+        (_, began), _, (_, finished) = books.effects(key)
+        took_over += began != finished
+
+    assert took_over >= 2  # The duplicate did get in after each step.
+
+
+def run_the_purge(entrance, key):
+    return purge().deleted
+
+
+@purges
+@row_locks
+def test_wherever_the_purge_arrives_an_expired_key_runs_once_and_is_kept(at_every_pause, fork):
+    deleted, checker = set(), fork()
+
+    for key, answer, purged in at_every_pause("view", run_the_purge, expired=True):
+        where = stage.notes("paused")[-1], answer
+        if answer.outcome == IN_FLIGHT:  # Its snapshot is older than the purge.
+            assert connection.settings_dict["OPTIONS"].get("isolation_level"), where
+            answer = checker.call(send, "view", key)
+        assert answer.outcome == RAN, where
+        assert checker.call(send, "view", key) == answer._replace(outcome=REPLAYED), where
+        assert books.effects(key) == [("payment", answer.ticket)], where
+        deleted.add(purged)
+
+    assert deleted == {0, 1}  # It took the row before the lock, and passed over it afterwards.

@@ -1,0 +1,85 @@
+"""MariaDB with innodb_rollback_on_timeout, where a lost race takes the whole transaction."""
+
+from contextlib import suppress
+from functools import partial
+
+import pytest
+from django.db import DatabaseError, transaction
+
+from django_idempotency.exceptions import KeyInFlight
+from tests.proof import books, stage, work
+from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, new_attempt, outcomes, send
+from tests.proof.workers import Crowd
+from tests.support import servers
+
+pytestmark = pytest.mark.single
+
+
+@pytest.fixture(scope="module")
+def server():
+    with servers.mariadb("--innodb-rollback-on-timeout=ON") as started:
+        yield started
+
+
+@pytest.fixture
+def worker(server, fork):
+    def make(atomic_requests=False):
+        made = fork(server.url)
+        made.call(books.use_atomic_requests, atomic_requests)
+        return made
+
+    with make() as first:
+        first.call(books.migrate)
+        first.call(books.clear)
+    return make
+
+
+on_and_off = pytest.mark.parametrize("atomic", [False, True], ids=["autocommit", "atomic"])
+
+
+@on_and_off
+def test_of_twenty_at_once_exactly_one_runs_and_none_fails(worker, atomic):
+    answers = Crowd([worker(atomic) for _ in range(4)], [partial(send, "view")] * 20).results()
+
+    assert set(outcomes(answers)) <= {RAN, REPLAYED, IN_FLIGHT}, answers
+    assert outcomes(answers).count(RAN) == 1
+    assert worker().call(books.parts) == ["payment"]
+
+
+@on_and_off
+@pytest.mark.parametrize("entrance", ["view", "drf", "webhook", "checkout"])
+def test_a_duplicate_of_a_running_request_is_refused_as_in_flight(worker, atomic, entrance):
+    first, duplicate = worker(atomic).start(send, entrance, cues="hold"), worker(atomic)
+    stage.wait("gate")
+
+    refused = duplicate.call(send, entrance)
+    stage.release()
+
+    assert refused.outcome == IN_FLIGHT, refused
+    assert first.result().outcome == RAN
+    assert duplicate.call(send, entrance).outcome == REPLAYED
+    assert duplicate.call(books.parts) == books.parts_of_one_run(entrance)
+
+
+def write_around_a_duplicate():
+    """Whether the caller's transaction seemed to commit."""
+    try:
+        with transaction.atomic():
+            work.write(new_attempt("caller"), "before")
+            with suppress(KeyInFlight):
+                work.pay_once("K", 10, new_attempt("K"))
+            work.write(new_attempt("caller"), "after")
+    except DatabaseError:
+        return False
+    return True
+
+
+def test_a_caller_whose_transaction_was_taken_away_is_told_and_commits_no_half(worker):
+    first, caller = worker(True).start(send, "once", cues="hold"), worker()
+    stage.wait("gate")
+
+    has_committed = caller.call(write_around_a_duplicate)
+    stage.release()
+
+    assert first.result().outcome == RAN
+    assert caller.call(books.parts, "caller") == (["before", "after"] if has_committed else [])
