@@ -1,6 +1,8 @@
 """A loop of ``once`` calls that is killed halfway and run again."""
 
 from contextlib import nullcontext
+from functools import partial
+from itertools import product
 
 import pytest
 from django.db import transaction
@@ -12,11 +14,16 @@ from tests.proof.workers import Died, die
 from tests.support import servers
 from tests.testapp.models import Payment
 
-FULL_SIZE = 50_000
+SERVERS = {
+    "postgresql": partial(servers.postgresql, max_connections=100),
+    "mariadb": servers.mariadb,
+}
 
-in_one_transaction_or_not = pytest.mark.parametrize(
-    "is_atomic", [False, True], ids=["a transaction each", "one transaction"]
-)
+# More keys in one transaction than PostgreSQL's default lock table has room for, so a claim
+# that took an advisory lock would fail. FULL_BACKFILL=1 takes several minutes.
+LARGE = [("postgresql", True, 16_000)]
+if os.environ.get("FULL_BACKFILL"):
+    LARGE = list(product(["postgresql", "mariadb", "sqlite"], [False, True], [50_000]))
 
 
 @once(key="backfill:{item}", ignore_args=["is_fatal"])
@@ -52,17 +59,16 @@ def kill_halfway_and_run_again(fork, size, is_atomic, url=None):
 
 
 @commits
-@in_one_transaction_or_not
+@pytest.mark.parametrize("is_atomic", [False, True], ids=["a transaction each", "one transaction"])
 def test_a_backfill_that_is_killed_halfway_and_run_again_books_each_item_once(fork, is_atomic):
     kill_halfway_and_run_again(fork, 100, is_atomic)
 
 
 @pytest.mark.single
 @pytest.mark.timeout(1800)
-@in_one_transaction_or_not
-@pytest.mark.parametrize("vendor", ["postgresql", "mariadb", "sqlite"])
-def test_a_large_backfill_books_each_item_once(fork, tmp_path, vendor, is_atomic):
-    with nullcontext() if vendor == "sqlite" else getattr(servers, vendor)() as server:
+@pytest.mark.parametrize(("vendor", "is_atomic", "size"), LARGE)
+def test_a_large_backfill_books_each_item_once(fork, tmp_path, vendor, is_atomic, size):
+    with nullcontext() if vendor == "sqlite" else SERVERS[vendor]() as server:
         url = server.url if server else f"sqlite:///{tmp_path}/db?init_command=PRAGMA synchronous=0"
         fork(url).call(books.migrate)
-        kill_halfway_and_run_again(fork, FULL_SIZE, is_atomic, url)
+        kill_halfway_and_run_again(fork, size, is_atomic, url)
