@@ -1,5 +1,6 @@
 """A loop of ``once`` calls that is killed halfway and run again."""
 
+import os
 from contextlib import nullcontext
 from functools import partial
 from itertools import product

@@ -12,8 +12,15 @@ from tests.support import servers
 
 pytestmark = pytest.mark.single
 
-# What the work does once its connection is gone. Most of these hide the error from the guard.
-AFTERMATHS = ["", "write", "swallow", "swallow_a_write", "swallow_a_block swallow_a_block"]
+# The connection goes while the work is held. Most of these then hide the error from the guard.
+AFTERMATHS = [
+    "hold",
+    "hold write",
+    "hold swallow",
+    "hold swallow_a_write",
+    "hold swallow_a_block swallow_a_block",
+    "hold_in_a_block",
+]
 
 
 @pytest.fixture(scope="module", params=["postgresql", "mariadb"])
@@ -49,16 +56,18 @@ def await_end(session):
     books.await_transactions()
 
 
-@pytest.mark.parametrize("atomic_requests", [False, True], ids=["autocommit", "atomic"])
 @pytest.mark.parametrize("aftermath", AFTERMATHS)
-@pytest.mark.parametrize("entrance", ["view", "async", "once", "checkout"])
+@pytest.mark.parametrize(
+    ("entrance", "atomic_requests"),
+    [("view", False), ("view", True), ("async", False), ("once", False), ("checkout", True)],
+)
 def test_work_whose_connection_was_cut_commits_nothing_and_reports_no_success(
     server, observer, fork, entrance, aftermath, atomic_requests
 ):
     worker = fork(server.url)
     worker.call(books.use_atomic_requests, atomic_requests)
     session = worker.call(session_id)
-    worker.start(send, entrance, cues=f"hold {aftermath}")
+    worker.start(send, entrance, cues=aftermath)
     stage.wait("gate")
 
     observer.call(cut, session)

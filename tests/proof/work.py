@@ -81,6 +81,12 @@ def _swallow_a_block(attempt):
         write(attempt, "extra")
 
 
+def _hold_in_a_block(attempt):
+    with suppress(Error), transaction.atomic():
+        stage.hold()
+        Payment.objects.exists()
+
+
 def _time_out(attempt):
     """Set last, so that a slow machine cannot trip the timeout before the worker is frozen."""
     with connection.cursor() as cursor:
@@ -93,6 +99,7 @@ def _time_out(attempt):
 CUES = {
     "time_out": _time_out,
     "hold": lambda attempt: stage.hold(),
+    "hold_in_a_block": _hold_in_a_block,
     "fail": _fail,
     "die": lambda attempt: die(),
     "write": lambda attempt: write(attempt, "extra"),
