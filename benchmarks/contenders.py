@@ -59,10 +59,15 @@ PEERS = [
         REDIS,
         ("django-idempotency-key==1.3.0", "django-redis==7.0.0", "redis==8.2.1"),
         middleware=("idempotency_key.middleware.IdempotencyKeyMiddleware",),
-        # Its default store and lock live in one process's memory.
+        # Its default store and lock live in one process's memory, and a cache's default
+        # timeout would drop keys in mid-run.
         settings={
             "CACHES": {
-                "default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": REDIS_URL}
+                "default": {
+                    "BACKEND": "django_redis.cache.RedisCache",
+                    "LOCATION": REDIS_URL,
+                    "TIMEOUT": None,
+                }
             },
             "IDEMPOTENCY_KEY": {
                 "STORAGE": {"CLASS": "idempotency_key.storage.CacheKeyStorage"},

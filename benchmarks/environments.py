@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.contenders import Contender
 
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = ROOT / ".venv-bench"
+CACHE = ROOT / ".venv-peers"
 RESULTS = ROOT / "build" / "benchmark.json"
 
 # Peers get the releases that this environment has, unless they pin another.

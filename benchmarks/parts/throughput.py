@@ -70,7 +70,7 @@ def measure(lab: Lab, args: Namespace) -> dict[str, Any]:
         name: {
             "rate": median(rates[name]),
             "ratio": ratio(rates[name], rates[BARE]),
-            "refused": answers[name].total() - answers[name][b"201"],
+            "refused": {code.decode(): n for code, n in answers[name].items() if code != b"201"},
         }
         for name in names
     }

@@ -22,7 +22,7 @@ def application(view: str, middleware: Sequence[str] = ()) -> WSGIHandler:
         urlpatterns = [path(PATH.removeprefix("/"), view_class(view).as_view())]
 
     class Request(WSGIRequest):
-        urlconf = URLs
+        urlconf: Any = URLs
 
     settings.MIDDLEWARE = list(middleware)  # A handler reads this once, when it is made.
     handler = WSGIHandler()

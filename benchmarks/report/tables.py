@@ -73,7 +73,7 @@ def throughput(result: dict[str, Any]) -> str:
             CONTENDERS[name].label if name in CONTENDERS else "bare view",
             f"{row['rate']:,.0f}",
             f"{row['ratio']['median']:.0%}",
-            str(row["refused"]),
+            ", ".join(f"{n} with {code}" for code, n in row["refused"].items()) or "none",
         ]
         for name, row in result["rows"].items()
     ]

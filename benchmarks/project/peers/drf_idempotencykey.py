@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 """Its mixin, as in its quick start."""
 
 from drf_idempotencykey.mixins import DrfIdempotencyKeyMixin

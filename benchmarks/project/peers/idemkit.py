@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 """Its DRF mixin, scoped by user. A backend connects when it is first used."""
 
 import asyncio

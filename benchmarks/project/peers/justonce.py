@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 """As its README has it for a local write: the claim joins the view's own transaction."""
 
 import justonce
