@@ -7,6 +7,8 @@ from benchmarks.report.text import TARGETS, milliseconds, table, target
 
 AIMS = {"first": 1.5, "replay": 0.5}
 NO_KEY_LIMIT = 0.02
+# A run is not to be trusted if its control, the bare view against itself, spreads over more.
+NOISE_LIMIT = 0.05
 
 
 def section(result: dict[str, Any]) -> str:
@@ -32,6 +34,8 @@ def section(result: dict[str, Any]) -> str:
             f"With no key, the ratio is {_interval(result['no key'], 3)}. The control, a second "
             f"copy of the bare view,\nmeasures {_interval(result['control'], 3)}.\n"
         )
+        if result["control"]["high"] - result["control"]["low"] > NOISE_LIMIT:
+            blocks.insert(0, ".. warning:: This run was too short or too noisy to rely on.\n")
     return "\n".join(blocks)
 
 
