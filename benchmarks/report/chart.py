@@ -7,9 +7,9 @@ from benchmarks.contenders import CONTENDERS, FLOOR
 from benchmarks.report.ratios import AIMS, ranked
 
 WIDTH, TOP, ROW, BAR = 900, 84, 28, 16
-LABELS_END = 280
+LABELS_END = 340
 # For each panel: its title, its left edge, and the length of its longest bar.
-PANELS = {"first": ("First request", 292, 280), "replay": ("Replay", 640, 200)}
+PANELS = {"first": ("First request", 352, 250), "replay": ("Replay", 670, 180)}
 OURS, PEER, NEUTRAL, INK, AIM = "#0c6b4b", "#8fa3b8", "#d0d4d9", "#1f2328", "#b3420e"
 
 
