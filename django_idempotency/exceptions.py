@@ -32,7 +32,7 @@ class KeyInvalid(Refusal):
 
     status = 400
     code = "idempotency_key_invalid"
-    detail = "Send an idempotency key of 1 to 255 characters, without control characters."
+    detail = "Use an idempotency key of 1 to 255 characters, without control characters."
 
 
 class KeyInFlight(Refusal):

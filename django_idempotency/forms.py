@@ -53,14 +53,12 @@ def idempotent_form(view: Any = None, /, **options: Unpack[ViewOptions]) -> Any:
 
 
 class FormGuard(Guard):
-    watch_writes = True
-
     def keep(
         self, exchange: Exchange, options: Options, response: HttpResponseBase, operation: Operation
     ) -> Result | None:
         # A rejected form leaves its key free, so that it can be corrected even after going back.
         # But if the view wrote something, rolling back would lose that.
         is_rejected = response.status_code >= 400 or SHOWED_ERRORS in vars(exchange.raw)
-        if is_rejected and not operation._has_written and not operation._names:
+        if is_rejected and not operation._has_effects():
             return None
         return super().keep(exchange, options, response, operation)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial, wraps
 from inspect import isclass
-from typing import Any, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Never, TypedDict, TypeVar, Unpack, cast
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.core.exceptions import ImproperlyConfigured
@@ -24,12 +24,16 @@ class OnceOptions(TypedDict, total=False):
     resumable: bool
 
 
-def once(*, key: str | Callable[..., object], **options: Unpack[OnceOptions]) -> Callable[[F], F]:
+def once(
+    *misplaced: Never, key: str | Callable[..., object] = "", **options: Unpack[OnceOptions]
+) -> Callable[[F], F]:
     """Run the function once for each key, and give repeats the first result.
 
     ``key`` is a format string such as ``"payout:{payout_id}"``, or a callable of the arguments.
     A repeat with other arguments raises ``KeyReused``, and one during the first ``KeyInFlight``.
     """
+    if misplaced or not key:
+        raise ImproperlyConfigured('Give @once a key by keyword: @once(key="payout:{payout_id}").')
 
     def decorate(function: F) -> F:
         if (

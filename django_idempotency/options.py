@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
+from asgiref.sync import iscoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
@@ -57,10 +58,10 @@ class Dotted(NamedTuple):
         except ImportError as error:
             raise ImproperlyConfigured(
                 f"{self.path!r} is taken for the path of a callable, and cannot be imported: "
-                f"{error}. If it is meant as plain text, write it without dots."
+                f"{error}. If it is plain text, write it without dots, or give it by a lambda."
             ) from error
-        if not callable(found):
-            raise ImproperlyConfigured(f"{self.path!r} must be the path of a callable.")
+        if not callable(found) or iscoroutinefunction(found):
+            raise ImproperlyConfigured(f"{self.path!r} must be the path of a sync callable.")
         return found
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -93,7 +94,7 @@ def _only(value: Any, condition: object) -> Any:
 def _callable(value: Any) -> Any:
     if isinstance(value, str) and DOTTED_PATH.fullmatch(value):
         return Dotted(value)
-    return _only(value, callable(value))
+    return _only(value, callable(value) and not iscoroutinefunction(value))
 
 
 def _text_or_callable(value: Any) -> Any:
@@ -125,8 +126,8 @@ def _encryption_keys(values: Any) -> tuple[bytes, ...]:
 
 TEXT = Rule("a name", lambda v: _only(v, isinstance(v, str) and v))
 FLAG = Rule("True or False", lambda v: _only(v, isinstance(v, bool)))
-CALLABLE = Rule("a callable or its dotted path", _callable)
-TEXT_OR_CALLABLE = Rule("a string, a callable or its dotted path", _text_or_callable)
+CALLABLE = Rule("a sync callable or its dotted path", _callable)
+TEXT_OR_CALLABLE = Rule("a string, a sync callable or its dotted path", _text_or_callable)
 METHOD = Rule("an HTTP method", lambda v: _only(v, re.fullmatch("[A-Za-z]+", v)).upper())
 
 RULES = {

@@ -1,12 +1,13 @@
 """Celery: the entrance for tasks, and the purge as a task."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from uuid import uuid4
 
 from asgiref.sync import iscoroutinefunction
 from celery import Task, shared_task
 from celery.exceptions import Retry
+from celery.signals import worker_init
 from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency.core.calls import GuardedCall
@@ -64,9 +65,23 @@ class IdempotentTask(Task):  # type: ignore[type-arg]
         vars(self.request)["idempotency_retry"] = retry
         return retry
 
+    def replace(self, sig: Any) -> NoReturn:
+        raise ImproperlyConfigured(
+            f"replace() ends {self.name} by raising, which would roll back its writes while the "
+            "replacement went on. Send the next task from transaction.on_commit(), or use a chain."
+        )
+
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         value = self.run(*args, **kwargs)
         # A retry is on its way although the task returned. It must find the key free.
         if retry := vars(self.request).get("idempotency_retry"):
             raise retry
         return value
+
+
+@worker_init.connect
+def _refuse_unguarded_tasks(sender: Any, **kwargs: object) -> None:
+    for name, task in sender.app.tasks.items():
+        if hasattr(task, "idempotency") and not isinstance(task, IdempotentTask):
+            # Celery would log any other exception, and start the worker all the same.
+            raise SystemExit(f"{name} has idempotency options: give it base=IdempotentTask too.")

@@ -1,5 +1,6 @@
 import asyncio
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -48,6 +49,27 @@ def test_a_method_counts_its_instance_only_if_that_is_a_model(db):
     assert Service.pay(first, 2) == Service.pay(first, 2)
     with pytest.raises(KeyReused):
         Service.pay(second, 2)
+
+
+def test_a_method_of_a_value_object_counts_that_value(db):
+    @dataclass(frozen=True)
+    class Account:
+        name: str
+
+        @once(key="{number}")
+        def pay(self, number):
+            return self.name
+
+    assert Account("a").pay(1) == Account("a").pay(1)
+    with pytest.raises(KeyReused, match=r"Account\.pay.*'1'"):
+        Account("b").pay(1)
+
+
+def test_equal_values_give_one_key(db):
+    assert pay_out(Decimal("10.0")) == pay_out(Decimal(10)) != pay_out(Decimal(1))
+    assert pay_out(Decimal("1.50")) == pay_out(Decimal("1.5"))
+    noon = datetime.fromisoformat("2030-01-01T12:00+01:00")
+    assert pay_out(noon) == pay_out(noon.astimezone(UTC))
 
 
 def test_a_function_that_changes_its_argument_still_replays(db):
@@ -212,7 +234,9 @@ async def async_generator(number):
         ({"key": "payout:{}"}, create, "must name arguments"),
         ({"key": "payout:{number"}, create, "not a valid format string"),
         ({"key": lambda id: id}, create, "must take the function's arguments"),
-        ({"key": None}, create, "key must be"),
+        ({"key": lambda amount, other, note: amount}, create, "in order"),
+        ({}, create, "Give @once a key"),
+        ({"key": 7}, create, "key must be"),
         ({"key": "{number}", "scope": "{company}"}, create, "scope.*must name arguments"),
         ({"key": "{number}", "ignore_args": ["nope"]}, create, "'nope'"),
         ({"key": "{number}", "required": True}, create, "unknown option"),

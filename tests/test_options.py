@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
@@ -22,6 +24,7 @@ def test_every_option_has_a_default_a_rule_and_a_type():
         ("required", "yes"),
         ("methods", "POST"),
         ("scope", "acme"),
+        ("authorize_replay", asyncio.sleep),
         ("retention", 0),
         ("retention", None),
         ("retention", True),
@@ -58,3 +61,12 @@ def test_under_a_wrong_setting_nothing_runs(serve, db, settings, setting, messag
     with pytest.raises(ImproperlyConfigured, match=message):
         serve(idempotent(pay)).send()
     assert payments() == 0
+
+
+def test_an_awaitable_from_authorize_replay_is_not_taken_for_a_yes(serve, db):
+    answer = asyncio.sleep(0, False)
+    api = serve(idempotent(pay, authorize_replay=lambda request: answer))
+    api.send()
+    with pytest.raises(ImproperlyConfigured, match="awaitable"):
+        api.send()
+    answer.close()

@@ -71,3 +71,24 @@ def test_wrong_options_raise_when_the_task_is_defined(task):
 
     with pytest.raises(ImproperlyConfigured, match="must name arguments"):
         task(idempotency={"key": "{nope}"})(settle)
+
+
+@pytest.mark.single
+def test_replacing_a_task_is_refused_as_it_would_lose_its_writes(task):
+    @task(bind=True)
+    def settle(self):
+        self.replace(settle.s())
+
+    assert isinstance(settle.apply().result, ImproperlyConfigured)
+
+
+@pytest.mark.single
+def test_a_worker_does_not_start_with_options_on_a_task_that_lacks_the_base():
+    with Celery(set_as_current=False, fixups=[], broker="memory://") as app:
+
+        @app.task(idempotency={"key": "{batch}"}, shared=False)
+        def settle(batch):
+            pass
+
+        with pytest.raises(SystemExit, match="base=IdempotentTask"):
+            app.WorkController(pool_cls="solo")

@@ -25,7 +25,7 @@ def fingerprint(name: str, arguments: BoundArguments, ignored: Collection[str]) 
     for position, parameter in enumerate(arguments.signature.parameters.values()):
         value = arguments.arguments[parameter.name]
         is_receiver = position == 0 and parameter.name in ("self", "cls")
-        if parameter.name in ignored or (is_receiver and not isinstance(value, Model)):
+        if parameter.name in ignored or (is_receiver and not _is_data(value)):
             continue
         # Flat, so that giving a keyword a parameter of its own does not change the payload.
         given = value if parameter.kind is Parameter.VAR_KEYWORD else {parameter.name: value}
@@ -44,6 +44,12 @@ def fingerprint(name: str, arguments: BoundArguments, ignored: Collection[str]) 
             if not _is_spelled(default, spelling):
                 payload[label] = spelling
     return digest("call", name, sorted(payload.items()))
+
+
+def _is_data(receiver: object) -> bool:
+    """Whether a method's ``self`` is what the call is about, rather than a service or a task."""
+    parameters = getattr(type(receiver), "__dataclass_params__", None)
+    return isinstance(receiver, Model | Enum) or bool(parameters and parameters.frozen)
 
 
 def _is_spelled(default: object, spelling: str) -> bool:

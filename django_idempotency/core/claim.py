@@ -55,6 +55,7 @@ def run(claim: Claim, work: Work[T], replay: Replay[T]) -> Outcome[T]:
         return _keep_trying(claim, work, replay)
     except Refusal as error:
         reports.refused(claim.identity, error)
+        error.add_note(f"In {claim.identity.endpoint!r}, with the key {claim.identity.key!r}.")
         if isinstance(error, KeyInFlight) and table.serializable and claim.in_request_transaction:
             transaction.set_rollback(True, using=claim.database)
         raise
@@ -87,7 +88,9 @@ def _run(claim: Claim, lock: Lock, work: Work[T]) -> Outcome[T]:
         _require_same_payload(claim, lock.row)
     with Operation(claim.resumable, lock) as operation:
         value, result = work(operation)
-    if not lock.can_commit() or result is None:
+    if lock.is_lost:  # A step said so, and the work went on regardless.
+        raise KeyInFlight
+    if result is None or not lock.can_commit():
         return Outcome(value, None)
     lock.finish(result.status, encryption.seal(result.payload, claim.identity.id.bytes))
     lock.table.connection.on_commit(partial(reports.completed, claim.identity))
@@ -103,7 +106,9 @@ def _keep_trying(claim: Claim, work: Work[T], replay: Replay[T]) -> Outcome[T]:
             with Contention(table):
                 before = table.register(claim.identity)
             return _attempt(claim, before, work, replay)
-        except Held:
+        except Held as held:
+            if table.is_stale(held.__cause__) and not table.connection.get_autocommit():
+                _renew_snapshot(claim)
             # Locked, purged or finished meanwhile: a plain read tells which.
             after = _look_again(claim)
         now = timezone.now()
@@ -116,6 +121,15 @@ def _keep_trying(claim: Claim, work: Work[T], replay: Replay[T]) -> Outcome[T]:
             raise KeyInFlight
         time.sleep(min(pause, remaining))
         pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def _renew_snapshot(claim: Claim) -> None:
+    """Under REPEATABLE READ, only a new transaction can see the result that it waits for."""
+    blocks = table_for(claim.database).open_blocks()
+    if not (claim.wait and claim.in_request_transaction and len(blocks) == 1):
+        raise KeyInFlight from None
+    blocks[0].__exit__(None, None, None)
+    blocks[0].__enter__()
 
 
 def _look_again(claim: Claim) -> Row | None:

@@ -34,7 +34,6 @@ class Claim(NamedTuple):
     resumable: bool
     # ATOMIC_REQUESTS opened a transaction around this view, which a step may commit.
     in_request_transaction: bool = False
-    watch_writes: bool = False
 
 
 class Contention:
@@ -97,12 +96,18 @@ class Lock:
                 raise
 
     def can_commit(self) -> bool:
-        """False if the work asked for a rollback. Raises if the row is no longer ours."""
+        """False if the work asked for a rollback. Raises if it only believes that it succeeded."""
+        connection = self.table.connection
         if self.is_lost:
             raise KeyInFlight
-        if self.table.connection.closed_in_transaction:
+        if connection.closed_in_transaction:
             raise InterfaceError("The connection was closed in mid-operation: nothing committed.")
-        return not self.table.connection.needs_rollback
+        if connection.needs_rollback and connection.rollback_exc:
+            raise transaction.TransactionManagementError(
+                "The operation went on after an error that broke its transaction, so nothing "
+                "committed. Put an atomic() block around the statement whose error you catch."
+            ) from connection.rollback_exc
+        return not connection.needs_rollback
 
     def finish(self, status: int | None, result: bytes) -> None:
         now = timezone.now()
@@ -118,7 +123,7 @@ class Lock:
     def committable_blocks(self) -> list[transaction.Atomic]:
         """The atomic blocks that a step must leave in order to commit, outermost first."""
         connection = self.table.connection
-        blocks = [block for block in connection.atomic_blocks if not block._from_testcase]
+        blocks = self.table.open_blocks()
         if (
             blocks[-1:] != [self.block]
             or len(blocks) > 1 + self.claim.in_request_transaction

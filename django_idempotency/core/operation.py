@@ -13,8 +13,8 @@ from django.db import connections, transaction
 
 from django_idempotency.core import encryption, results
 from django_idempotency.core.lock import Lock
+from django_idempotency.core.watch import Watch
 from django_idempotency.databases import write_alias
-from django_idempotency.databases.statements import is_write
 from django_idempotency.exceptions import KeyInFlight, OperationError
 from django_idempotency.identity import uuid_of
 
@@ -39,8 +39,6 @@ class Operation:
     """One attempt at an operation. Get it from ``current_operation()``."""
 
     _is_running = _in_step = False
-    # Whether anything was written outside a step. Known only while statements are watched.
-    _has_written = False
     _random_id: UUID | None = None
 
     def __init__(
@@ -49,19 +47,19 @@ class Operation:
         self._resumable = resumable
         self._lock = lock
         self._database = database
-        self._watches = lock is not None and (resumable or lock.claim.watch_writes)
+        self._watch = Watch(lock) if lock else None
         self._names: set[str] = set()
 
     def __enter__(self) -> Operation:
         self._token = _current.set(self)
         self._is_running = True
-        if self._lock and self._watches:
-            self._lock.table.connection.execute_wrappers.insert(0, self._watch)
+        if self._watch:
+            self._watch.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._lock and self._watches:
-            self._lock.table.connection.execute_wrappers.remove(self._watch)
+        if self._watch:
+            self._watch.stop()
         self._is_running = False
         _current.reset(self._token)
 
@@ -84,7 +82,7 @@ class Operation:
                 encryption.unseal(base64.b64decode(recorded), context), database
             )
             return value
-        self._in_step = True
+        self._mark_step(True)
         try:
             # A savepoint, so that a step which fails leaves nothing even if the caller goes on.
             with transaction.atomic(using=database):
@@ -95,7 +93,7 @@ class Operation:
             if lock:
                 lock.commit_step(name, base64.b64encode(encryption.seal(payload, context)).decode())
         finally:
-            self._in_step = False
+            self._mark_step(False)
         return value
 
     @overload
@@ -113,6 +111,17 @@ class Operation:
         if iscoroutinefunction(function):
             function = async_to_sync(function)
         return await sync_to_async(self.step)(name, function, *args, **kwargs)
+
+    def _mark_step(self, in_step: bool) -> None:
+        self._in_step = in_step
+        if self._watch:
+            self._watch.in_step = in_step
+
+    def _has_effects(self) -> bool:
+        return bool(self._names or (self._watch and self._watch.has_written))
+
+    def _can_commit(self) -> bool:
+        return self._lock is None or self._lock.can_commit()
 
     def _check_step(self, name: str, function: object) -> None:
         lock = self._lock
@@ -132,24 +141,18 @@ class Operation:
             return
         elif connections[lock.claim.database] is not lock.table.connection:
             problem = "is outside its operation's thread. In async code, use await astep()"
-        elif self._has_written:
+        elif self._watch and self._watch.has_written:
             problem = (
                 "follows a write made outside a step, which a retry would repeat. "
                 "Move that write into a step, or after the last one"
             )
         else:
-            lock.can_commit()
+            if lock.is_lost:
+                raise KeyInFlight
             lock.committable_blocks()
             _require_healthy_transaction(name, lock.claim.database)
             return
         raise OperationError(f"The step {name!r} {problem}.")
-
-    def _watch(self, execute: Callable[..., Any], sql: str, *args: Any) -> Any:
-        if not self._in_step and is_write(str(sql)):
-            if self._lock and self._lock.is_lost:
-                raise KeyInFlight
-            self._has_written = True
-        return execute(sql, *args)
 
 
 def _require_healthy_transaction(name: str, database: str) -> None:

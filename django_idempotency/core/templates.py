@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import date, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from inspect import BoundArguments, Parameter, Signature, signature
@@ -53,16 +53,24 @@ def _from_callable(given: Callable[..., Any], function: Signature, where: str) -
     if not is_positional and function.parameters.keys() >= set(names):
         takes_all = len(names) < len(wanted)
         return lambda arguments: given(**_by_name(arguments, None if takes_all else names))
+    order = list(function.parameters)
+    is_misplaced = any(
+        each.kind is each.POSITIONAL_OR_KEYWORD and order.index(each.name) != position
+        for position, each in enumerate(wanted)
+        if each.name in order
+    )
     kinds = [each.kind for each in function.parameters.values()]
     if Parameter.VAR_POSITIONAL not in kinds and Parameter.VAR_KEYWORD not in kinds:
         keywords = [n for n, each in function.parameters.items() if each.kind is each.KEYWORD_ONLY]
         try:
             signature(given).bind(*kinds[len(keywords) :], **dict.fromkeys(keywords))
         except TypeError:
-            raise ImproperlyConfigured(
-                f"{where} must take the function's arguments: all of them, or some by their "
-                f"names ({', '.join(function.parameters)})."
-            ) from None
+            is_misplaced = True
+    if is_misplaced:
+        raise ImproperlyConfigured(
+            f"{where} must take the function's arguments: all of them in order, or some by their "
+            f"names ({', '.join(order)})."
+        )
     return lambda arguments: given(*arguments.args, **arguments.kwargs)
 
 
@@ -96,3 +104,11 @@ class _StableFormatter(Formatter):
                 "a number, a UUID, a date or a saved model instance."
             )
         return super().convert_field(value, conversion)
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        # Equal values must give one key.
+        if isinstance(value, datetime) and not format_spec and value.utcoffset() is not None:
+            value = value.astimezone(UTC)
+        elif isinstance(value, Decimal) and not format_spec:
+            value = re.sub(r"\.0*$|(\.\d*[1-9])0+$", r"\1", str(value))
+        return super().format_field(value, format_spec)

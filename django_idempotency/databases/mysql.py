@@ -1,12 +1,15 @@
 """MariaDB and MySQL."""
 
+from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DatabaseError
+from django.db import DatabaseError, Error
 
-from django_idempotency.databases.table import Table
+from django_idempotency.databases.table import TABLE, Table
 from django_idempotency.identity import Identity
+from django_idempotency.models import IdempotencyKey
 
 RECORD_CHANGED = 1020
 LOCK_WAIT_TIMEOUT = 1205
@@ -40,6 +43,23 @@ class MySQLTable(Table):
 
     def is_contention(self, error: DatabaseError) -> bool:
         return bool(error.args) and error.args[0] in (RECORD_CHANGED, LOCK_WAIT_TIMEOUT, DEADLOCK)
+
+    def ends_transaction(self, error: Error) -> bool:
+        return bool(error.args) and error.args[0] in (RECORD_CHANGED, DEADLOCK)
+
+    def delete_locked(self, ids: list[UUID], now: datetime) -> int:
+        # Left to itself the optimiser may scan, and a DELETE waits for each locked row it passes.
+        field: Any = IdempotencyKey._meta.pk
+        with self.connection.cursor() as cursor:
+            cursor.execute(
+                f"DELETE k FROM {TABLE} k FORCE INDEX (PRIMARY) "
+                "WHERE id IN %s AND expires_at <= %s",
+                [
+                    tuple(field.get_db_prep_value(each, self.connection) for each in ids),
+                    self.connection.ops.adapt_datetimefield_value(now),
+                ],
+            )
+            return int(cursor.rowcount)
 
     def is_read_only(self) -> bool:
         with self.connection.cursor() as cursor:

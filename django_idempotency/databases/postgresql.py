@@ -106,6 +106,9 @@ class PostgreSQLTable(Table):
         code = getattr(error.__cause__, "sqlstate", None)
         return code in (LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE)
 
+    def is_stale(self, error: BaseException | None) -> bool:
+        return getattr(error and error.__cause__, "sqlstate", None) == SERIALIZATION_FAILURE
+
     def is_read_only(self) -> bool:
         return bool(self._fetch("SHOW transaction_read_only", None)[0] == "on")
 

@@ -42,9 +42,8 @@ class SQLiteTable(Table):
 
     def _must_write_first(self) -> bool:
         """Whether a caller's transaction is open that may not have the write lock yet."""
-        connection = self.connection
         return (
-            any(not block._from_testcase for block in connection.atomic_blocks)
-            and connection.transaction_mode not in ("IMMEDIATE", "EXCLUSIVE")
+            bool(self.open_blocks())
+            and self.connection.transaction_mode not in ("IMMEDIATE", "EXCLUSIVE")
             and not self.held
         )

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, Error, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -44,6 +44,18 @@ class Table(ABC):
     def is_read_only(self) -> bool:
         """Whether this is a replica."""
 
+    def is_stale(self, error: BaseException | None) -> bool:
+        """Whether the row changed after this transaction's snapshot, which will never see it."""
+        return False
+
+    def ends_transaction(self, error: Error) -> bool:
+        """Whether the database answered by rolling back, and would quietly begin again."""
+        return False
+
+    def open_blocks(self) -> list[transaction.Atomic]:
+        """The open atomic blocks, outermost first, less those that isolate a test."""
+        return [block for block in self.connection.atomic_blocks if not block._from_testcase]
+
     def read(self, identity: Identity) -> Row | None:
         return _first(self.keys().filter(id=identity.id))
 
@@ -78,15 +90,19 @@ class Table(ABC):
 
     def delete_expired(self, now: datetime, batch_size: int) -> Iterator[int]:
         """Delete the expired rows that nobody holds, giving the count of each batch."""
-        expired = self.keys().filter(expires_at__lte=now)
-        unlocked = expired.order_by("expires_at").select_for_update(skip_locked=True)
+        expired = self.keys().filter(expires_at__lte=now).order_by("expires_at")
+        unlocked = expired.select_for_update(skip_locked=True)
         while True:
             with transaction.atomic(using=self.connection.alias):
                 ids = list(unlocked.values_list("id", flat=True)[:batch_size])
                 if not ids:
                     return
-                count = expired.filter(id__in=ids)._raw_delete(self.connection.alias)
+                count = self.delete_locked(ids, now)
             yield count
+
+    def delete_locked(self, ids: list[UUID], now: datetime) -> int:
+        keys = self.keys().filter(id__in=ids, expires_at__lte=now)
+        return keys._raw_delete(self.connection.alias)
 
     def keys(self) -> QuerySet[IdempotencyKey]:
         return QuerySet(IdempotencyKey, using=self.connection.alias)

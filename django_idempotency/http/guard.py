@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from inspect import isawaitable
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
@@ -30,7 +31,6 @@ Handler = Callable[[], HttpResponseBase]
 
 class Guard:
     kind = "request"
-    watch_writes = False
 
     def __init__(self, overrides: dict[str, Any]) -> None:
         self.overrides = overrides
@@ -127,7 +127,6 @@ class Guard:
             options.wait,
             options.resumable,
             _is_atomic_request(exchange.raw, database),
-            self.watch_writes,
         )
         work = partial(self._work, exchange, options, handler, database)
         try:
@@ -161,13 +160,21 @@ class Guard:
         if not isinstance(response, HttpResponseBase):
             raise TypeError(f"The view gave a {type(response).__name__}, not a response.")
         response = exchange.finalize(response)
-        if response.status_code in options.rollback_statuses or transaction.get_rollback(database):
+        if (
+            response.status_code in options.rollback_statuses
+            # A view that met a database error may answer with an error, but not with a success.
+            or (response.status_code >= 400 and transaction.get_rollback(database))
+            or not operation._can_commit()
+        ):
             return response, None
         response = responses.render(response)
         return response, self.keep(exchange, options, response, operation)
 
     def _replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
-        if options.authorize_replay and not options.authorize_replay(exchange.request):
+        allowed = options.authorize_replay is None or options.authorize_replay(exchange.request)
+        if isawaitable(allowed):  # It would count as true.
+            raise ImproperlyConfigured("authorize_replay must give its answer, not an awaitable.")
+        if not allowed:
             raise PermissionDenied("You may not see the result of this operation.")
         response = self.replay(exchange, options, result)
         response[responses.REPLAYED_HEADER] = "true"

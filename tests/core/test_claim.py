@@ -1,5 +1,6 @@
 """The contract's table, and what is stored, in each kind of transaction."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -113,6 +114,45 @@ def test_a_transaction_marked_for_rollback_frees_the_key(serve, mode):
     api = serve(at_first(lambda request: transaction.set_rollback(True)))
     assert (api.send().status_code, payments()) == (201, 0)
     assert (is_replay(api.send()), payments()) == (False, 1)
+
+
+def through_the_orm():
+    PaymentFactory(pk=Payment.objects.get().pk)
+
+
+def without_a_savepoint():
+    with transaction.atomic(savepoint=False), connection.cursor() as cursor:
+        cursor.execute("INSERT INTO testapp_payment SELECT * FROM testapp_payment")
+
+
+@pytest.mark.parametrize("write_twice", [through_the_orm, without_a_savepoint])
+def test_a_success_after_a_swallowed_error_is_not_reported_as_one(serve, mode, write_twice):
+    def swallow(request):
+        with suppress(IntegrityError):
+            write_twice()
+
+    api = serve(at_first(swallow))
+    with pytest.raises(transaction.TransactionManagementError, match="nothing committed"):
+        api.send()
+    assert (is_replay(api.send()), payments()) == (False, 1)
+
+
+def test_a_view_may_answer_a_database_error_with_an_error_of_its_own(serve, mode):
+    def conflict(request):
+        with suppress(IntegrityError):
+            through_the_orm()
+        return HttpResponse(status=409)
+
+    assert (serve(at_first(conflict)).send().status_code, payments()) == (409, 0)
+
+
+def test_a_dry_run_may_handle_errors_and_then_ask_for_a_rollback(serve, mode):
+    def dry_run(request):
+        with suppress(IntegrityError), transaction.atomic():
+            through_the_orm()
+        transaction.set_rollback(True)
+
+    assert (serve(at_first(dry_run)).send().status_code, payments()) == (201, 0)
 
 
 def test_a_response_that_fails_to_render_frees_the_key(serve, mode):

@@ -42,7 +42,7 @@ def test_keys_that_expire_at_one_instant_all_go_in_short_batches(monkeypatch):
         clock.shift(60)
         with CaptureQueriesContext(connection) as queries:
             assert purge.purge().deleted == 5
-    assert sum("DELETE FROM" in query["sql"] for query in queries) >= 3
+    assert sum("DELETE " in query["sql"] for query in queries) >= 3
 
 
 def test_the_command_keeps_and_reports_operations_that_stopped_halfway():
