@@ -72,7 +72,9 @@ def server_log(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def running_server(environment, server_log):
-    with gunicorn(environment, server_log) as running:
+    # At this level the log has a line for each request as it arrives.
+    verbose = environment | {"GUNICORN_CMD_ARGS": "--log-level=debug"}
+    with gunicorn(verbose, server_log) as running:
         yield running
 
 

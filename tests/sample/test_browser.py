@@ -59,9 +59,6 @@ class Browser:
                 self.requests.append(message["params"])
         return self.requests
 
-    def posts(self):
-        return [each for each in self.network() if each["request"]["method"] == "POST"]
-
     def was_redirected_by_a_replay(self):
         *_, last = [
             each["redirectResponse"] for each in self.network() if "redirectResponse" in each
@@ -80,6 +77,8 @@ def driver():
         "--no-sandbox",
         "--disable-dev-shm-usage",
         "--no-proxy-server",
+        # The harder case: going back loads the page again, as after an eviction.
+        "--disable-back-forward-cache",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--window-size=1000,900",
     ]:
@@ -109,7 +108,7 @@ def form(browser, client):
     return browser
 
 
-def test_a_double_click_issues_one_invoice_and_lands_on_it(form, breakpoints):
+def test_a_double_click_issues_one_invoice_and_lands_on_it(form, breakpoints, server_log):
     box = form.find("button").rect
     mouse = {"x": box["x"] + 5, "y": box["y"] + 5, "button": "left"}
 
@@ -118,11 +117,15 @@ def test_a_double_click_issues_one_invoice_and_lands_on_it(form, breakpoints):
             parameters = {"type": event, "clickCount": count, **mouse}
             form.driver.execute_cdp_cmd("Input.dispatchMouseEvent", parameters)
 
-    trap = breakpoints.arm("Invoice")
+    def submissions():
+        # Not asked of the driver, which does not answer while a page is on its way.
+        return server_log.read_text().count("POST /invoices/")
+
+    trap, before = breakpoints.arm("Invoice"), submissions()
     click(1)
     with trap.caught():
         click(2)
-        wait_until(lambda: len(form.posts()) == 2, "the second submission")
+        wait_until(lambda: submissions() == before + 2, "the second submission")
     form.wait_for("Invoice 1")
     assert form.was_redirected_by_a_replay()
     assert "Initech <b>" in form.text()

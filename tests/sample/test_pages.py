@@ -7,7 +7,7 @@ FORM = "/invoices/new/"
 
 
 def submit(client, key, **values):
-    return client.post(FORM, InvoiceBody(vat_rate=20, idempotency_key=key, **values))
+    return client.post("/invoices/", InvoiceBody(vat_rate=20, idempotency_key=key, **values))
 
 
 def test_logging_in_leads_to_the_form(client, db, settings):
