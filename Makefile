@@ -19,37 +19,37 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 docs: .venv-tox/ready
-	.venv-tox/bin/tox run -e docs
+	.venv-tox/bin/tox run --no-list-dependencies -e docs
 
 lint: .venv-tox/ready
-	.venv-tox/bin/tox run -m lint
+	.venv-tox/bin/tox run --no-list-dependencies -m lint
 
 # The built wheel on each Python and Django.
 matrix: .venv-tox/ready
-	.venv-tox/bin/tox run-parallel --parallel 2 --parallel-no-spinner -m matrix $(ARGS)
+	.venv-tox/bin/tox run-parallel --no-list-dependencies --parallel 2 --parallel-no-spinner -m matrix $(ARGS)
 
 clean:
 	rm -rf .venv-* .tox build dist docs/_build *.egg-info
 
 .venv-test/ready: setup.cfg requirements/pytest.txt requirements/test.txt sampleproject/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -q -e ".[celery,drf,encryption,openapi,postgres]" \
+	$(@D)/bin/pip install -qq -e ".[celery,drf,encryption,openapi,postgres]" \
 		-r requirements/test.txt -r sampleproject/requirements.txt
-	@$(@D)/bin/pip install -q mysqlclient >$(@D)/mysqlclient.log 2>&1 || echo \
+	@$(@D)/bin/pip install mysqlclient >$(@D)/mysqlclient.log 2>&1 || echo \
 		"mysqlclient did not build ($(@D)/mysqlclient.log), so MariaDB and MySQL cannot be tested."
 	@touch $@
 
 .venv-demo/ready: setup.cfg sampleproject/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -q -e . -r sampleproject/requirements.txt
+	$(@D)/bin/pip install -qq -e . -r sampleproject/requirements.txt
 	@touch $@
 
 .venv-bench/ready: setup.cfg benchmarks/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -q -e . -r benchmarks/requirements.txt
+	$(@D)/bin/pip install -qq -e . -r benchmarks/requirements.txt
 	@touch $@
 
 .venv-tox/ready: requirements/tox.txt
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -q -r $<
+	$(@D)/bin/pip install -qq -r $<
 	@touch $@
