@@ -1,0 +1,156 @@
+"""The admin's queries, on every database."""
+
+import re
+from urllib.parse import urlencode
+
+import pytest
+from django.contrib import admin
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.urls import path
+from django.utils import timezone
+
+from django_idempotency.admin import listing
+from django_idempotency.core.lock import END_OF_TIME
+from django_idempotency.models import IdempotencyKey
+from tests.tools.factories import HalfwayKeyFactory, KeyFactory, staff
+
+pytestmark = pytest.mark.django_db(databases=["default", "other"])
+
+LIST = "/admin/django_idempotency/idempotencykey/"
+
+
+class UsualDatabase:
+    def db_for_write(self, model, **hints):
+        return "default"
+
+
+class OneDatabase:
+    def allow_migrate(self, alias, app_label, **hints):
+        return alias == "default"
+
+
+@pytest.fixture(autouse=True)
+def site(serve, client):
+    serve(path("admin/", admin.site.urls))
+    client.force_login(staff("view_idempotencykey", "delete_idempotencykey"))
+
+
+@pytest.fixture
+def listed(client):
+    return lambda **query: list(client.get(LIST, query).context["cl"].result_list)
+
+
+def delete_selected(client, keys, query="", **fields):
+    ticked = {"action": "delete_selected", "_selected_action": [key.pk for key in keys]}
+    return client.post(LIST + query, ticked | fields)
+
+
+def test_search_finds_the_exact_key_or_the_exact_scope(listed):
+    by_key, by_scope = KeyFactory(key="payout:8821"), KeyFactory(scope="payout:8821")
+    for near in ("PAYOUT:8821", "payout:88210", "payout:8821 ", "päyout:8821"):
+        KeyFactory(key=near, scope=near)
+    assert listed(q="payout:8821") == listed(q=" payout:8821") == [by_scope, by_key]
+    assert listed(q="payout:") == listed(q="%") == listed(q="' OR ''='") == []
+
+
+def test_another_namespace_cannot_be_listed_seen_or_deleted(client, listed, settings):
+    settings.DJANGO_IDEMPOTENCY = {"NAMESPACE": lambda: "acme"}
+    ours = KeyFactory(namespace="acme", key="k")
+    theirs = [KeyFactory(namespace=name, key="k") for name in ("Acme", "acme ", "ácme", "")]
+
+    assert listed() == listed(q="k") == listed(q="acme") == [ours]
+    for key in theirs:
+        for page in ("change", "history", "delete"):
+            assert client.get(f"{LIST}{key.pk}/{page}/").status_code == 302
+        client.post(f"{LIST}{key.pk}/delete/", {"post": "yes"})
+    delete_selected(client, theirs, post="yes")
+    delete_selected(client, [ours], post="yes", select_across="1")
+    assert set(IdempotencyKey.objects.all()) == set(theirs)
+
+
+@pytest.mark.parametrize("query", [{}, {"q": "acme"}, {"state": "halfway"}, {"_facets": "1"}])
+def test_a_list_counts_nothing_and_loads_no_result(client, query):
+    KeyFactory.create_batch(3)
+    HalfwayKeyFactory()
+    with CaptureQueriesContext(connection) as captured:
+        assert client.get(LIST, query).status_code == 200
+    ours = [query["sql"] for query in captured if "django_idempotency_key" in query["sql"]]
+    assert 0 < len(ours) <= 4
+    for sql in ours:
+        assert not re.search(r"COUNT\(|\bresult\b|\bsteps\b", sql)
+        assert re.search(r"LIMIT|\bid. IN \(", sql)
+
+
+def test_a_long_list_shows_the_latest_and_says_that_it_is_cut(client, listed, monkeypatch):
+    keys = KeyFactory.create_batch(6)
+    assert "list-is-cut" not in client.get(LIST).text
+    monkeypatch.setattr(listing, "MOST_READ", 3)
+    monkeypatch.setattr(listing, "MOST_SHOWN", 2)
+
+    assert listed() == listed(q="acme") == [keys[5], keys[4]]
+    assert "list-is-cut" in client.get(LIST).text
+    assert listed(q=keys[0].key) == [keys[0]]
+
+    delete_selected(client, keys[:1], post="yes")  # Newer keys have pushed it off the list.
+    assert set(IdempotencyKey.objects.all()) == set(keys[1:])
+
+
+def test_each_state_is_named_and_halfway_keys_can_be_listed(client, listed):
+    halfway = HalfwayKeyFactory()
+    shown = {
+        halfway: ["Halfway", "order, charge", "Not before it finishes"],
+        KeyFactory(): ["Finished", "POST /payouts/", "201"],
+        KeyFactory(expires_at=END_OF_TIME): ["Finished", "Never"],
+        KeyFactory(expires_at=timezone.now()): ["Expired"],
+        KeyFactory(completed_at=None, result=None): ["Running or failed"],
+    }
+    for key, texts in shown.items():
+        page = client.get(f"{LIST}{key.pk}/change/").text
+        assert all(f">{text}<" in page for text in texts)
+    assert set(listed()) == set(shown)
+    assert listed(state="halfway") == listed(state="halfway", q="acme") == [halfway]
+
+
+@pytest.mark.parametrize("lookup", ["result__gt", "steps__contains", "endpoint"])
+def test_no_other_filter_is_allowed(client, lookup):
+    assert client.get(LIST, {lookup: "a"}).status_code == 400
+
+
+def test_keys_on_another_database_are_seen_and_deleted_there(client, listed, settings):
+    settings.DATABASE_ROUTERS = [UsualDatabase()]
+    here = KeyFactory.create_batch(2)
+    there = [KeyFactory.build(key=key.key, endpoint="POST /there/") for key in here]
+    IdempotencyKey.objects.using("other").bulk_create(there)
+    carried = "?" + urlencode({"_changelist_filters": "database=other"})
+
+    assert {key.endpoint for key in listed(database="other")} == {"POST /there/"}
+    assert "POST /there/" in client.get(f"{LIST}{there[0].pk}/change/{carried}").text
+    client.post(f"{LIST}{there[0].pk}/delete/{carried}", {"post": "yes"})
+    delete_selected(client, there[1:], "?database=other", post="yes")
+
+    assert not IdempotencyKey.objects.using("other").exists()
+    assert IdempotencyKey.objects.count() == 2
+
+
+def test_a_database_that_may_not_hold_keys_is_not_offered(client, settings):
+    assert "?database=other" in client.get(LIST).text
+    settings.DATABASE_ROUTERS = [OneDatabase()]
+    assert "?database=other" not in client.get(LIST).text
+    assert client.get(LIST, {"database": "other"}).status_code == 404
+
+
+def test_deleting_warns_first_and_needs_its_permission(client):
+    key = KeyFactory(scope="<b>")
+    for page in client.get(f"{LIST}{key.pk}/delete/"), delete_selected(client, [key]):
+        assert "an operation can run again" in page.text
+        assert "&lt;b&gt;" in page.text
+    client.force_login(staff("view_idempotencykey"))
+    assert client.post(f"{LIST}{key.pk}/delete/", {"post": "yes"}).status_code == 403
+    delete_selected(client, [key], post="yes")
+    assert IdempotencyKey.objects.count() == 1
+
+
+def test_even_a_superuser_cannot_add_or_change(admin_client):
+    assert admin_client.get(f"{LIST}add/").status_code == 403
+    assert admin_client.post(f"{LIST}{KeyFactory().pk}/change/", {"key": "x"}).status_code == 403
