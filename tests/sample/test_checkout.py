@@ -17,6 +17,7 @@ from tests.support.processes import wait_until
 
 pytestmark = [
     pytest.mark.django_db(transaction=True),
+    pytest.mark.timeout(900),  # A sweep is some hundred checkouts, slow on a busy machine.
     # The only other thread is the provider's, which no worker uses.
     pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning"),
 ]

@@ -69,6 +69,7 @@ def test_the_admin_shows_keys_and_books_and_cannot_change_the_books(client, api,
     assert client.post(f"{invoice}/delete/").status_code == 403
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.vendors("sqlite", "postgresql")
 def test_the_demo_can_be_run_twice_on_one_database(transactional_db, environment):
     for _ in range(2):

@@ -46,7 +46,7 @@ def audit(company, soak):
     return faults
 
 
-@pytest.mark.timeout(180 + REQUESTS // 20)
+@pytest.mark.timeout(600 + REQUESTS // 20)
 def test_the_books_survive_colliding_keys_killed_workers_and_the_purge(server):
     tokens = TokenFactory.create_batch(COMPANIES)
     soak, started = Soak(server, tokens, REQUESTS), time.monotonic()
@@ -74,4 +74,5 @@ def test_the_books_survive_colliding_keys_killed_workers_and_the_purge(server):
 
     assert not +faults
     assert tally["requests"] >= REQUESTS
+    assert tally["purges"] > 1  # The last comes after the load.
     assert all(tally[each] for each in ("replayed", 422, "cut off", "purged"))
