@@ -15,7 +15,7 @@ from rest_framework.settings import api_settings
 
 from django_idempotency.exceptions import KeyInFlight, Refusal, ResponseNotKept
 from django_idempotency.http.errors import problem_details
-from django_idempotency.http.exchange import Exchange, clean_attribute, view_options
+from django_idempotency.http.exchange import Exchange, clean_attribute
 from django_idempotency.http.guard import Guard
 from django_idempotency.placement import guard_handler
 
@@ -53,8 +53,7 @@ class IdempotencyMixin:
         return super().as_view(*args, **initkwargs)  # type: ignore[misc]
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        if view_options(self, getattr(self, (request.method or "").lower(), None)) is not None:
-            guard_handler(self, request, MIXIN_GUARD)
+        guard_handler(self, request, MIXIN_GUARD)
         return super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
 
 

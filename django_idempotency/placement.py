@@ -1,7 +1,7 @@
 """Where a view decorator may stand, and finding the request from there."""
 
-from collections.abc import Callable
-from functools import partial, wraps
+from collections.abc import Callable, Iterator
+from functools import cache, partial, wraps
 from inspect import isclass
 from typing import Any, TypeVar, cast
 
@@ -12,6 +12,7 @@ from django.http import HttpRequest
 from django_idempotency.core.calls import refuse_generator
 from django_idempotency.http.exchange import Exchange, view_options
 from django_idempotency.http.guard import Guard
+from django_idempotency.options import Options
 
 V = TypeVar("V", bound=Callable[..., Any])
 
@@ -30,13 +31,21 @@ NOT_HANDLERS = frozenset(
     ]
 )
 
+# The frameworks' own handlers that do nothing but call another, which may be the guarded one.
+DRF_DELEGATES = {"post": "create", "put": "update", "patch": "partial_update", "delete": "destroy"}
+DELEGATES = {
+    "rest_framework.generics": DRF_DELEGATES,
+    "rest_framework.mixins": {"partial_update": "update"},
+    "django.views.generic.edit": {"put": "post"},
+}
+
 
 def decorate(guard: Guard, function: V) -> V:
     """Guard a function view or a handler, or raise if that could not work."""
     # method_decorator() applies its decorator on each request, to a partial of the bound method.
     view = getattr(function.func, "__self__", None) if isinstance(function, partial) else None
     name = getattr(function, "__name__", "")
-    if view is not None and name == "dispatch" and hasattr(view, view.request.method.lower()):
+    if view is not None and name == "dispatch" and _has_write_handlers(view):
         guard_handler(view, view.request, guard)
         return function
     if isclass(function):
@@ -59,23 +68,40 @@ def guard_handler(view: Any, request: HttpRequest, guard: Guard) -> None:
     """Guard the handler that this view is about to dispatch to, once its own checks have passed."""
     method = (request.method or "").lower()
     handler = getattr(view, method, None) if method in view.http_method_names else None
-    if handler is not None and not hasattr(handler, "idempotency_guard"):
-        setattr(view, method, _wrap(guard, handler, view))
+    if handler is None:
+        return
+    for each in with_delegates(view, handler):
+        if hasattr(each, "idempotency_guard"):  # It has options of its own, and will claim.
+            return
+    setattr(view, method, _wrap(guard, handler, view, may_be_exempt=True))
 
 
-def _wrap(guard: Guard, function: V, bound_to: object) -> V:
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+def with_delegates(view: object, handler: Any) -> Iterator[Any]:
+    """The handler, then each one that the framework's own handlers pass the request on to."""
+    while handler is not None:
+        yield handler
+        delegates = DELEGATES.get(getattr(handler, "__module__", ""))
+        handler = delegates and getattr(view, delegates.get(handler.__name__, ""), None)
+
+
+def _wrap(guard: Guard, function: V, bound_to: object, *, may_be_exempt: bool = False) -> V:
+    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Exchange, Options] | None:
+        # Only now, as a view's options may depend on who is calling.
         exchange = _exchange(args, kwargs, bound_to)
-        options = guard.options(view_options(exchange.view, function))
-        return guard.serve(exchange, options, partial(function, *args, **kwargs))
+        of_view = view_options(exchange.view, function)
+        return None if of_view is None and may_be_exempt else (exchange, guard.options(of_view))
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        handler = partial(function, *args, **kwargs)
+        prepared = prepare(args, kwargs)
+        return guard.serve(*prepared, handler) if prepared else handler()
 
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
         async def handler() -> Any:
             return await function(*args, **kwargs)
 
-        exchange = _exchange(args, kwargs, bound_to)
-        options = guard.options(view_options(exchange.view, function))
-        return await guard.aserve(exchange, options, handler)
+        prepared = prepare(args, kwargs)
+        return await (guard.aserve(*prepared, handler) if prepared else handler())
 
     chosen = async_wrapper if iscoroutinefunction(function) else wrapper
     vars(chosen)["idempotency_guard"] = guard
@@ -87,17 +113,25 @@ def _exchange(args: tuple[Any, ...], kwargs: dict[str, Any], view: object) -> Ex
     for candidate in (*args[:2], kwargs.get("request")):
         if isinstance(candidate, HttpRequest):
             return Exchange(candidate, view)
-        if isinstance(getattr(candidate, "_request", None), HttpRequest) and hasattr(
-            candidate, "parser_context"
-        ):
-            from django_idempotency.drf import DRFExchange
-
-            return DRFExchange(candidate)
+        if hasattr(candidate, "parser_context"):
+            return _drf_exchange()(candidate)
         view = view or candidate
     raise ImproperlyConfigured(
         "An idempotency decorator needs a view or handler whose first argument is the request. "
         "For other functions, use @once."
     )
+
+
+@cache
+def _drf_exchange() -> Callable[[Any], Exchange]:
+    from django_idempotency.drf import DRFExchange  # DRF is optional.
+
+    return DRFExchange
+
+
+def _has_write_handlers(view: object) -> bool:
+    """If not, a plain Django view does its work in ``dispatch`` itself."""
+    return any(hasattr(view, name) for name in ("initial", "post", "put", "patch", "delete"))
 
 
 def _is_method(function: Any) -> bool:

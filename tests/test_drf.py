@@ -111,12 +111,31 @@ def test_false_exempts_an_action_or_a_view(serve, db):
 
 
 @single
-@pytest.mark.parametrize(("method", "replayed_as"), [("PUT", 202), ("PATCH", 200)])
-def test_mixin_and_decorator_claim_once(serve, db, method, replayed_as):
+@pytest.mark.parametrize("method", ["PUT", "PATCH"])
+def test_mixin_and_decorator_claim_once_with_the_decorators_options(serve, db, method):
     api, path = serve(routed(Payments)), f"/pay/{PaymentFactory().pk}/"
     assert api.send(method=method, path=path).status_code == 200
-    assert (api.send(method=method, path=path).status_code, payments()) == (replayed_as, 2)
+    assert (api.send(method=method, path=path).status_code, payments()) == (202, 2)
     assert problem(api.send(method=method, path=path, key=None)) == (400, "key_missing")
+
+
+@single
+def test_an_inner_decorators_options_are_never_silently_dropped(serve, db):
+    inner = idempotent(pay, retention=60)
+    post = lambda self, request: inner(request)  # noqa: E731
+    with pytest.raises(ImproperlyConfigured, match="another retention"):
+        serve(view_with(post=post)).send()
+    api = serve(view_with(post=post, idempotency={"retention": 60}))
+    assert [is_replay(api.send()), is_replay(api.send()), payments()] == [False, True, 1]
+
+
+@single
+def test_options_may_be_a_property_that_reads_the_request(serve, db):
+    options = property(lambda self: {"required": self.request.data["amount"] > 1})
+    api = serve(view_with(idempotency=options))
+    assert [api.send({"amount": n}, key=None).status_code for n in (1, 2)] == [200, 400]
+    with pytest.raises(AttributeError):
+        serve(view_with(idempotency=property(lambda self: self.typo))).send()
 
 
 @single

@@ -44,6 +44,11 @@ class OnAsyncHandler(View):
         return await async_pay(request)
 
 
+class Whole(View):
+    def dispatch(self, request):
+        return pay(request)
+
+
 class Rest(APIView):
     def post(self, request):
         return pay(request)
@@ -78,6 +83,7 @@ PLACEMENTS = {
     "method_decorator on post": by_method_decorator(Plain, "post"),
     "method_decorator on dispatch": by_method_decorator(Plain, "dispatch"),
     "method_decorator on DRF's dispatch": by_method_decorator(Rest, "dispatch"),
+    "method_decorator on a dispatch that does the work": by_method_decorator(Whole, "dispatch"),
     "under api_view": api_view(["POST"])(idempotent(pay)),
     "create": OnCreate.as_view({"post": "create"}),
     "above action": OnCreate.as_view({"post": "above"}),

@@ -30,20 +30,18 @@ class Exchange:
         """Keep the framework from finalizing this response again."""
 
 
-def view_options(view: object, handler: object = None) -> dict[str, Any] | None:
+def view_options(view: Any, handler: object = None) -> dict[str, Any] | None:
     """The ``idempotency`` of a class-based view with its action's over it. ``None`` is exempt."""
+    of_class = getattr(type(view), "idempotency", None)
+    # An @action's own reach the instance only through a router.
+    of_action = getattr(handler, "kwargs", {}).get("idempotency")
+    # A default for getattr() would hide a property's AttributeError, and its options with it.
+    own = view.idempotency if isinstance(of_class, property) else getattr(view, "idempotency", None)
     merged: dict[str, Any] | None = {}
-    for given in (
-        getattr(type(view), "idempotency", None),
-        # An @action's own, which reach the instance only through a router.
-        getattr(handler, "kwargs", {}).get("idempotency"),
-        getattr(view, "idempotency", None),
-    ):
+    for given in (of_class, of_action, None if own is of_class else own):
         if given is False:
             merged = None
-        elif isinstance(given, property) or given is None:
-            continue
-        else:
+        elif given is not None and not isinstance(given, property):
             merged = (merged or {}) | clean_attribute(given, type(view))
     return merged
 

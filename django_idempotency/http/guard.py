@@ -28,6 +28,9 @@ from django_idempotency.options import Options, get_settings
 
 Handler = Callable[[], HttpResponseBase]
 
+# On a request while its view runs: the options of its claim, by kind.
+CLAIMS = "_idempotency_claims"
+
 
 class Guard:
     kind = "request"
@@ -45,8 +48,10 @@ class Guard:
         return options
 
     def serve(self, exchange: Exchange, options: Options, handler: Handler) -> HttpResponseBase:
-        if self.kind in vars(exchange.raw).get("_idempotency_claims", ()):
-            return handler()  # A mixin or another decorator is holding this request's key.
+        claims = vars(exchange.raw).get(CLAIMS)
+        if claims and self.kind in claims:  # A mixin or another decorator is holding the key.
+            self._require_same_options(claims[self.kind], options)
+            return handler()
         if self.applies(exchange.raw, options):
             try:
                 body = read_body(exchange, options.body_field) if options.body_field else None
@@ -112,6 +117,14 @@ class Guard:
     def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
         return responses.rebuild(result, options.replay_status)
 
+    def _require_same_options(self, claimed: Options, options: Options) -> None:
+        for name in self.overrides.keys() - {"required", "methods"}:
+            if getattr(claimed, name) != getattr(options, name):
+                raise ImproperlyConfigured(
+                    f"The key was claimed further out, with another {name}. Give the option to "
+                    "the handler that is called first, or in the view's idempotency."
+                )
+
     def _protect(
         self, exchange: Exchange, options: Options, handler: Handler, key: str, body: Body | None
     ) -> HttpResponseBase:
@@ -151,12 +164,12 @@ class Guard:
         database: str,
         operation: Operation,
     ) -> tuple[HttpResponseBase, Result | None]:
-        claims = vars(exchange.raw).setdefault("_idempotency_claims", set())
-        claims.add(self.kind)
+        claims = vars(exchange.raw).setdefault(CLAIMS, {})
+        claims[self.kind] = options
         try:
             response = handler()
         finally:
-            claims.discard(self.kind)
+            del claims[self.kind]
         if not isinstance(response, HttpResponseBase):
             raise TypeError(f"The view gave a {type(response).__name__}, not a response.")
         response = exchange.finalize(response)

@@ -15,17 +15,10 @@ from django.views.generic import RedirectView
 from django_idempotency.http.exchange import view_options
 from django_idempotency.http.guard import Guard
 from django_idempotency.options import FOREVER, Options
+from django_idempotency.placement import with_delegates
 from django_idempotency.routes import wrappers
 
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
-
-# The frameworks' own handlers that do nothing but call another, which may be the guarded one.
-DRF_DELEGATES = {"post": "create", "put": "update", "patch": "partial_update", "delete": "destroy"}
-DELEGATES = {
-    "rest_framework.generics": DRF_DELEGATES,
-    "rest_framework.mixins": {"partial_update": "update"},
-    "django.views.generic.edit": {"put": "post"},
-}
 
 
 class Endpoint(NamedTuple):
@@ -54,22 +47,22 @@ class Endpoint(NamedTuple):
     @property
     def guard(self) -> Guard | None:
         """The first guard that a request meets."""
-        outer = _guard_on(self.handler) or self._dispatch_guard()
-        return outer or next(filter(None, map(_guard_on, self._handlers())), None)
+        own = map(_guard_on, with_delegates(self.view, self.handler))
+        return next(filter(None, own), None) or self._dispatch_guard()
 
     @property
     def options(self) -> Options | None:
         """The options in effect, or ``None`` if this method is not guarded."""
         if (guard := self.guard) is None:
             return None
-        options = guard.options(view_options(self.view, self.handler))
+        options = guard.options(self._view_options())
         return options if self.method in options.methods else None
 
     @property
     def protection(self) -> str:
         if options := self.options:
             return "required" if options.required else "optional"
-        is_deliberate = self.guard or view_options(self.view, self.handler) is None
+        is_deliberate = self.guard or self._view_options() is None
         return "exempt" if is_deliberate else "unprotected"
 
     @property
@@ -79,25 +72,25 @@ class Endpoint(NamedTuple):
     def layers(self) -> Iterator[Any]:
         """The decorators and functions that a request passes through."""
         dispatches = [vars(base).get("dispatch") for base in type(self.view).__mro__]
-        for function in (*dispatches, *self._handlers()):
+        for function in (*dispatches, *with_delegates(self.view, self.handler)):
             yield from wrappers.layers(function)
 
-    def _handlers(self) -> Iterator[Any]:
-        handler = self.handler
-        while handler is not None:
-            yield handler
-            delegates = DELEGATES.get(getattr(handler, "__module__", ""), {})
-            handler = getattr(self.view, delegates.get(getattr(handler, "__name__", ""), ""), None)
+    def _view_options(self) -> dict[str, Any] | None:
+        try:
+            return view_options(self.view, self.handler)
+        except AttributeError:  # A property that needs a request.
+            return {}
 
     def _dispatch_guard(self) -> Guard | None:
         if self.handler is None or self.has_misplaced_mixin:
+            return None
+        if self._view_options() is None:
             return None
         drf = _drf()
         for base in type(self.view).__mro__:
             if guard := _guard_on(vars(base).get("dispatch")):
                 return guard
-            is_mixin = drf and base is drf.IdempotencyMixin
-            if is_mixin and view_options(self.view, self.handler) is not None:
+            if drf and base is drf.IdempotencyMixin:
                 return drf.MIXIN_GUARD  # type: ignore[no-any-return]
         return None
 
@@ -148,9 +141,8 @@ def _is_accepted(route: Route) -> bool:
     if handler is None or (view is not None and method.lower() not in view.http_method_names):
         return False
     if getattr(handler, "__func__", None) is getattr(RedirectView, method.lower()):
-        return (
-            getattr(view.get, "__func__", None) is not RedirectView.get
-        )  # All it does is call it.
+        # All that it does is call get().
+        return getattr(view.get, "__func__", None) is not RedirectView.get
     return all(wrappers.allows(layer, method) for layer in route.layers())
 
 
