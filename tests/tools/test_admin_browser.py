@@ -4,6 +4,7 @@ import pytest
 from django.contrib import admin
 from django.http import JsonResponse
 from django.urls import path
+from pytest_django.live_server_helper import LiveServer
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
@@ -23,6 +24,15 @@ MARKUP = "<img src=x onerror=document.title=1>"
 @idempotent(scope=lambda request: "acme")
 def pay_out(request):
     return JsonResponse({"id": PaymentFactory().pk, "memo": MARKUP, "scan": "A" * 5000}, status=201)
+
+
+@pytest.fixture
+def live_server(transactional_db):
+    # pytest-django's own may start before the test database is a file. Its threads would then
+    # share one SQLite connection, and closing that under another thread crashes Python.
+    server = LiveServer("127.0.0.1")
+    yield server
+    server.stop()
 
 
 @pytest.fixture
