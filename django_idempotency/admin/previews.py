@@ -12,6 +12,7 @@ from django_idempotency.http.responses import rebuild
 from django_idempotency.models import IdempotencyKey
 
 MOST_BYTES = 4000
+PRE = '<pre style="white-space: pre-wrap; word-break: break-all">{}</pre>'
 
 
 def preview(key: IdempotencyKey) -> str:
@@ -50,6 +51,6 @@ def _excerpt(data: bytes, charset: str) -> str:
     if text is None or "\0" in text:
         return format_html("<p>Binary, {} bytes.</p>", f"{len(data):,}")
     if is_whole:
-        return format_html("<pre>{}</pre>", text)
+        return format_html(PRE, text)
     note = f"Cut short: the first {MOST_BYTES:,} of {len(data):,} bytes."
-    return format_html("<pre>{}…</pre><p>{}</p>", text, note)
+    return format_html(PRE + "<p>{}</p>", f"{text}…", note)

@@ -52,7 +52,7 @@ def test_the_body_needs_its_own_permission_and_is_escaped(post, page):
 def test_a_long_body_is_cut_between_characters(post, page):
     post(HttpResponse("€" * 2000 + "the end"))
     text = page()
-    assert f"<pre>{'€' * 1333}…</pre>" in text
+    assert f">{'€' * 1333}…</pre>" in text
     assert "the first 4,000 of 6,007 bytes" in text
     assert "the end" not in text
 
@@ -71,7 +71,7 @@ def test_an_encrypted_body_is_shown_only_while_a_key_decrypts_it(post, page, set
         (b"%PDF\xff\xfe", "application/pdf", idempotent, "Binary, 6 bytes."),
         (b"a\0b", "text/plain", idempotent, "Binary, 3 bytes."),
         (b"abc", "text/plain; charset=zlib", idempotent, "Binary, 3 bytes."),
-        (b"caf\xe9", "text/plain; charset=latin-1", idempotent, "<pre>café</pre>"),
+        (b"caf\xe9", "text/plain; charset=latin-1", idempotent, ">café</pre>"),
         (b"abc", "text/plain", idempotent(max_response_bytes=2), "Not kept: the response"),
         (b"abc", "text/plain", once_per_event("bank", header="Idempotency-Key"), "Not kept: a rep"),
     ],
@@ -85,7 +85,7 @@ def test_a_body_that_is_not_plain_text_is_described(
 
 def test_the_result_of_a_function_is_shown_as_stored(page):
     once(key="payout:8821")(lambda: "<paid>")()
-    assert "<pre>&quot;&lt;paid&gt;&quot;</pre>" in page()
+    assert ">&quot;&lt;paid&gt;&quot;</pre>" in page()
 
 
 @pytest.mark.parametrize("result", [b"", b"\x09later", b"\x01not a response"])
