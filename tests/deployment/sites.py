@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -50,7 +49,6 @@ class Site:
             try:
                 yield
             finally:
-                server.stop(signal.SIGQUIT)
                 print(server.output())
 
     def request(self, method, path, **options):
