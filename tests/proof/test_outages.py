@@ -1,5 +1,6 @@
 """The database goes away: cut connections, restarts, and workers frozen until it gives them up."""
 
+import time
 from itertools import count
 
 import pytest
@@ -161,6 +162,7 @@ def send_until_told_to_stop():
         stage.mark(answer.outcome)
         if answer.outcome == FAILED:
             connection.close()  # As Django does at the end of a request.
+            time.sleep(0.1)  # A client's back-off, which leaves the server room to start.
         if answer.ticket is not None:
             tickets.append(answer.ticket)
         return answer.ticket is not None
