@@ -151,7 +151,8 @@ def test_an_attempt_that_was_overtaken_between_steps_can_commit_nothing(serve, c
                 PaymentFactory()
         return HttpResponse()
 
-    assert problem(serve(view).send()) == (409, "key_in_flight")
+    refused = serve(view).send()
+    assert (problem(refused), refused["Retry-After"]) == ((409, "key_in_flight"), "1")
     assert (payments(), IdempotencyKey.objects.get().completed_at) == (0, None)
 
 
