@@ -61,25 +61,35 @@ def test_a_duplicate_of_a_running_request_is_refused_as_in_flight(worker, atomic
     assert duplicate.call(books.parts) == books.parts_of_one_run(entrance)
 
 
-def write_around_a_duplicate():
-    """Whether the caller's transaction seemed to commit."""
+def write_around_a_duplicate(writes_after):
+    """The database error that the caller gets, if any."""
     try:
         with transaction.atomic():
             work.write(new_attempt("caller"), "before")
             with suppress(KeyInFlight):
                 work.pay_once("K", 10, new_attempt("K"))
-            work.write(new_attempt("caller"), "after")
-    except DatabaseError:
-        return False
-    return True
+            if writes_after:
+                work.write(new_attempt("caller"), "after")
+    except DatabaseError as error:
+        return error
+    return None
 
 
-def test_a_caller_whose_transaction_was_taken_away_is_told_and_commits_no_half(worker):
+untold = pytest.mark.xfail(
+    strict=True, reason="The call raises KeyInFlight, and the caller's block rolls back silently."
+)
+
+
+@pytest.mark.parametrize("writes_after", [True, pytest.param(False, marks=untold)])
+def test_a_caller_whose_transaction_was_taken_away_is_told_and_commits_no_half(
+    worker, writes_after
+):
     first, caller = worker(True).start(send, "once", cues="hold"), worker()
     stage.wait("gate")
 
-    has_committed = caller.call(write_around_a_duplicate)
+    error = caller.call(write_around_a_duplicate, writes_after)
     stage.release()
 
+    assert isinstance(error, DatabaseError)
     assert first.result().outcome == RAN
-    assert caller.call(books.parts, "caller") == (["before", "after"] if has_committed else [])
+    assert caller.call(books.parts, "caller") == []
