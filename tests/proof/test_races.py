@@ -1,16 +1,40 @@
 """Duplicates and neighbours that arrive together, in several processes."""
 
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection, transaction
 
-from tests.proof import books, stage
-from tests.proof.entrances import FAILED, IN_FLIGHT, RAN, REPLAYED, REUSED, outcomes, send
+from django_idempotency import once
+from django_idempotency.exceptions import KeyInFlight
+from tests.proof import books, stage, work
+from tests.proof.entrances import (
+    FAILED,
+    IN_FLIGHT,
+    RAN,
+    REPLAYED,
+    REUSED,
+    new_attempt,
+    outcomes,
+    send,
+)
 from tests.proof.marks import commits, row_locks
 
 pytestmark = [commits, pytest.mark.usefixtures("atomic")]
+
+
+def send_until_answered(entrance, key="K", cues=""):
+    answers = []
+
+    def is_answered():
+        answers.append(send(entrance, key, cues))
+        stage.mark("tried")
+        return answers[-1].outcome != IN_FLIGHT
+
+    stage.wait_until(is_answered, "an answer")
+    return answers[-1]
 
 
 def the_one_that_ran(answers):
@@ -48,14 +72,17 @@ def test_of_racers_with_different_payloads_one_runs_and_none_gets_its_answer(cro
 @pytest.mark.parametrize("entrance", ["view", "once"])
 def test_twenty_slow_operations_with_twenty_keys_run_side_by_side(crowd, entrance):
     keys = [f"K{number}" for number in range(20)]
+    # A stalled PostgreSQL may refuse a new key while another insert extends the table.
+    client = send_until_answered if connection.vendor == "postgresql" else send
 
-    running = crowd([partial(send, entrance, key, "hold") for key in keys])
+    running = crowd([partial(client, entrance, key, "hold") for key in keys])
     stage.wait("gate", 1 if connection.vendor == "sqlite" else 20)  # On SQLite they queue.
     stage.release()
 
     answers = running.results()
     assert outcomes(answers) == [RAN] * 20, answers
     assert [books.parts(key) for key in keys] == [["payment"]] * 20
+    assert stage.count("started") == 20  # None was refused once its work had begun.
 
 
 def replay_ten_times():
@@ -104,18 +131,6 @@ def test_on_sqlite_a_retry_is_refused_at_the_busy_timeout(fork, configure, atomi
     assert books.effects() == [("payment", first.ticket)]
 
 
-def send_until_answered(entrance):
-    answers = []
-
-    def is_answered():
-        answers.append(send(entrance))
-        stage.mark("tried")
-        return answers[-1].outcome != IN_FLIGHT
-
-    stage.wait_until(is_answered, "an answer")
-    return answers[-1]
-
-
 def test_when_the_first_racer_fails_exactly_one_of_the_others_runs(fork, crowd):
     first = fork().start(send, "view", cues="hold fail")
     stage.wait("gate")
@@ -156,14 +171,50 @@ def test_duplicates_that_race_through_the_steps_take_each_step_once(crowd):
     assert [stage.count(event) for event in ("K ordered", "K charged", "ran")] == [1, 1, 1]
 
 
-def test_guarded_functions_in_threads_each_get_their_own_result(crowd):
-    results = crowd([partial(send_and_repeat, key) for key in "ABCD" * 3], processes=1).results()
+@once(key="order {order}")
+def place(order, key):
+    """Its own ticket, and that of a payment which it shares with other orders."""
+    attempt = new_attempt(order)
+    work.write(attempt, "order")
+    return attempt.ticket, work.pay_once(key, 10, new_attempt(key, "hold"))
 
-    for key in "ABCD":
-        ((_, ticket),) = books.effects(key)
-        assert {answer.ticket for each, answer in results if each == key} == {ticket}
+
+def is_serializable():
+    level = connection.settings_dict["OPTIONS"].get("isolation_level")
+    return getattr(level, "name", None) == "SERIALIZABLE"
 
 
-def send_and_repeat(key):
-    stage.wait_until(lambda: send("once", key).outcome != IN_FLIGHT, "an answer")
-    return key, send("once", key)
+def place_and_repeat(order, key, atomic):
+    results = []
+
+    def is_answered_twice():
+        try:
+            with transaction.atomic() if atomic else nullcontext():
+                result = place(order, key)
+        except KeyInFlight:
+            stage.mark("refused")
+            return False
+        except OperationalError as error:
+            if is_serializable() and error.__cause__.sqlstate == "40001":
+                return False  # At this level any commit may fail, and callers must retry.
+            raise
+        results.append(result)
+        return len(results) == 2
+
+    stage.wait_until(is_answered_twice, "two answers")
+    return results
+
+
+def test_nested_guarded_functions_in_threads_each_get_their_own_result(crowd, atomic):
+    orders = [(f"O{number}", key) for number, key in enumerate("ABCD" * 3)]
+    calls = [partial(place_and_repeat, order, key, atomic) for order, key in orders]
+
+    running = crowd(calls, processes=1)
+    if connection.vendor != "sqlite":  # There they queue.
+        stage.wait("gate", 4)
+        stage.wait("refused", stage.count("refused") + 8)
+    stage.release()
+
+    for (order, key), (first, repeat) in zip(orders, running.results(), strict=True):
+        ((_, ordered),), ((_, paid),) = books.effects(order), books.effects(key)
+        assert first == repeat == (ordered, paid)
