@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from asgiref.sync import sync_to_async
-from django.db.transaction import non_atomic_requests
+from django.db import connection
 from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
 from django.urls import path
 
@@ -76,6 +76,10 @@ def memory(request):
     return JsonResponse({"peak": sizes["VmHWM"] / MEGABYTE})
 
 
+def in_transaction(request):
+    return JsonResponse(connection.in_atomic_block, safe=False)
+
+
 def glutton(request):
     return HttpResponse(str(len(bytearray(200 * MEGABYTE))))
 
@@ -84,8 +88,9 @@ urlpatterns = [
     *urls.urlpatterns,
     path("upload/", idempotent(upload)),
     path("download/", idempotent(download)),
-    path("async-download/", non_atomic_requests(idempotent(async_download))),
+    path("async-download/", idempotent(async_download)),
     path("judge/", idempotent(judge)),
     path("memory/", memory),
+    path("in-transaction/", in_transaction),
     path("glutton/", glutton),
 ]

@@ -4,6 +4,7 @@ import os
 
 from tests.settings import *  # noqa: F403
 
+DATABASES["default"]["ATOMIC_REQUESTS"] = bool(os.environ["PROOF_ATOMIC_REQUESTS"])  # noqa: F405
 INSTALLED_APPS = ["django_idempotency", "tests.testapp"]
 ROOT_URLCONF = "tests.proof.served"
 MIDDLEWARE = ["tests.proof.served.sync_only"] if os.environ["PROOF_SYNC_MIDDLEWARE"] else []

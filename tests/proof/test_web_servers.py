@@ -8,10 +8,23 @@ import pytest
 from tests.proof import books, stage
 from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, REUSED, new_attempt, outcomes
 
-SERVERS = ["gunicorn processes", "gunicorn threads", "uvicorn", "uvicorn with sync middleware"]
+SERVERS = [
+    "gunicorn processes",
+    "gunicorn threads",
+    "gunicorn with ATOMIC_REQUESTS",
+    "uvicorn",
+    "uvicorn with sync middleware",
+    "uvicorn with ATOMIC_REQUESTS",
+]
 
 pytestmark = [pytest.mark.single, pytest.mark.parametrize("web_server", SERVERS, indirect=True)]
 sync_and_async = pytest.mark.parametrize("path", ["/view/", "/async/"])
+
+
+def test_a_request_has_a_transaction_only_where_the_servers_name_says_so(web_server, request):
+    is_atomic = "ATOMIC_REQUESTS" in request.node.callspec.params["web_server"]
+
+    assert web_server.get("/in-transaction/") == (200, b"true" if is_atomic else b"false")
 
 
 @sync_and_async

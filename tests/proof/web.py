@@ -20,7 +20,9 @@ COMMANDS = {
     "gunicorn": GUNICORN,
     "gunicorn processes": f"{GUNICORN} --preload --workers=4",
     "gunicorn threads": f"{GUNICORN} --preload --workers=2 --threads=10",
+    "gunicorn with ATOMIC_REQUESTS": f"{GUNICORN} --preload --workers=2 --threads=10",
     "uvicorn": UVICORN,
+    "uvicorn with ATOMIC_REQUESTS": UVICORN,
     "uvicorn with sync middleware": UVICORN,
 }
 
@@ -69,6 +71,7 @@ def serve(name, database_url, directory):
         "DATABASE_URL": database_url,
         "PROOF_STAGE": str(directory / "stage"),
         "PROOF_SYNC_MIDDLEWARE": "yes" if "middleware" in name else "",
+        "PROOF_ATOMIC_REQUESTS": "yes" if "ATOMIC_REQUESTS" in name else "",
         "MALLOC_ARENA_MAX": "1",  # Or each thread would count what the last one had freed.
     }
     with socket.create_server(("127.0.0.1", 0)) as listener:
