@@ -24,7 +24,10 @@ def send_watched(entrance, amount):
 
 @pytest.fixture
 def overlap(fork):
-    """The answers of a first attempt, and of a duplicate that was seen to be waiting for it."""
+    """The answers of a first attempt, and of a duplicate that was seen to be waiting for it.
+
+    SQLite's queue cannot be seen, so there the duplicate is only known to have set out.
+    """
 
     def run(entrance, cues="", amount=10):
         first = fork().start(send, entrance, cues=f"hold {cues}")
@@ -60,12 +63,19 @@ def test_another_payload_that_waits_is_refused_as_reuse(overlap):
 
 
 @row_locks
-def test_a_duplicate_is_refused_when_its_wait_is_over(fork, settings):
-    settings.DJANGO_IDEMPOTENCY = {"WAIT": 0.1}
+def test_a_duplicate_tries_again_and_is_refused_when_its_wait_is_over(fork, settings):
     first = fork().start(send, "view", cues="hold")
     stage.wait("gate")
 
-    assert fork().call(send, "view").outcome == IN_FLIGHT
+    def rollbacks(wait):
+        settings.DJANGO_IDEMPOTENCY = {"WAIT": wait}
+        before = stage.count("turned away")
+        assert fork().call(send_watched, "view", 10).outcome == IN_FLIGHT
+        return stage.count("turned away") - before
+
+    of_one_try = rollbacks(wait=0)
+    # One try can use up a short wait: on a busy machine, or in MySQL's lock wait of a second.
+    assert any(rollbacks(wait) > of_one_try for wait in (0.3, 1.5, 10))
 
     stage.release()
     ticket = first.result().ticket
