@@ -87,7 +87,6 @@ def test_a_repeated_delete_is_a_204_again(serve, mode):
     assert api.send("", method="DELETE", path=path, key="new").status_code == 404
 
 
-@single
 @pytest.mark.parametrize("urls", [routed(Payments), Payments.as_view({"post": "pay"})])
 def test_action_overrides_view_overrides_setting_option_by_option(serve, db, settings, urls):
     settings.DJANGO_IDEMPOTENCY = {"RETENTION": 60, "REUSE_STATUS": 400, "REPLAY_STATUS": 200}
@@ -138,7 +137,6 @@ def test_options_may_be_a_property_that_reads_the_request(serve, db):
         serve(view_with(idempotency=property(lambda self: self.typo))).send()
 
 
-@single
 def test_a_replay_comes_after_authentication_permissions_and_throttles(serve, db):
     user = UserFactory()
 
@@ -178,7 +176,6 @@ def test_authorize_replay_can_forbid_a_replay(serve, db):
     assert (is_replay(api.send(headers={"Boss": "1"})), payments()) == (True, 1)
 
 
-@single
 @pytest.mark.parametrize("kind", ["json", "multipart", "urlencoded"])
 def test_bodies_are_compared_after_session_authentication_has_parsed_them(serve, db, kind):
     def post(self, request):
@@ -232,7 +229,6 @@ def test_bodies_are_compared_after_a_parser_has_used_up_the_stream(serve, db, pa
     assert problem(api.send({"amount": 2.5}, headers=name)) == (422, "key_reuse")
 
 
-@single
 def test_a_view_that_changes_its_data_still_replays(serve, db):
     api = serve(view_with(post=lambda self, request: Response(request.data.pop("amount"))))
     assert [api.send().json(), is_replay(api.send())] == [1, True]

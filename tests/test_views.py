@@ -91,7 +91,6 @@ PLACEMENTS = {
 }
 
 
-@pytest.mark.single
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_each_placement_protects_each_user_apart(serve, db, placement):
     api = serve(PLACEMENTS[placement])
@@ -158,7 +157,6 @@ def test_on_dispatch_a_replay_still_comes_after_the_views_own_checks(serve, db):
     assert api.send().status_code == 403
 
 
-@pytest.mark.single
 @pytest.mark.parametrize("view", [pay, async_pay])
 @pytest.mark.parametrize(
     ("method", "key"), [("POST", None), ("GET", "k"), ("OPTIONS", "k"), ("OPTIONS", None)]

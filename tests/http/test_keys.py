@@ -53,7 +53,6 @@ def test_a_form_can_carry_the_key(api):
     assert is_replay(api.send("amount=1", key="k", content_type=FORM))
 
 
-@pytest.mark.single
 @pytest.mark.parametrize(
     ("header", "body", "cause"),
     [

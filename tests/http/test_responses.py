@@ -92,7 +92,6 @@ def test_a_stream_that_fails_rolls_back(serve):
     assert payments() == 0
 
 
-@pytest.mark.single
 def test_a_replay_has_the_views_headers_but_no_cookies(serve):
     def make():
         response = HttpResponse(headers={"Location": "/1/", "Set-Cookie": "raw=1"})
