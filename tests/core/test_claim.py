@@ -1,4 +1,4 @@
-"""The contract's table, and what is stored, in each kind of transaction."""
+"""The promise's table, and what is stored, in each kind of transaction."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -43,6 +43,21 @@ def test_a_key_runs_once_replays_its_request_and_refuses_another(serve, mode):
     assert payments() == 1
     assert not is_replay(api.send(key="new"))
     assert payments() == 2
+
+
+def test_reordered_json_is_the_same_request(serve, db):
+    api = serve(idempotent(pay))
+    first = api.send('{"amount": 1, "to": {"bank": "a", "account": "b"}}')
+    retry = api.send('{"to":{"account":"b","bank":"a"},\n"amount":1}')
+    assert (retry.status_code, retry.content, is_replay(retry)) == (201, first.content, True)
+    assert payments() == 1
+
+
+def test_a_dry_run_is_never_replayed_as_the_real_request(serve, db):
+    api = serve(idempotent(pay))
+    assert api.send(path="/pay/?dry_run=1").status_code == 201
+    assert problem(api.send(path="/pay/")) == (422, "key_reuse")
+    assert (is_replay(api.send(path="/pay/?dry_run=1")), payments()) == (True, 1)
 
 
 def test_a_key_past_its_retention_is_new_for_any_payload(serve, mode):

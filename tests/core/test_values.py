@@ -8,6 +8,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -17,7 +18,9 @@ from django.http import QueryDict
 from django_idempotency import once
 from django_idempotency.exceptions import KeyReused, ResultUnreadable, UnsupportedValue
 from tests.factories import CompanyFactory, PaymentFactory
+from tests.support.databases import url_of
 from tests.testapp.api import payments
+from tests.testapp.fixtures import COMMITS
 from tests.testapp.models import Company, Payment
 
 pytestmark = pytest.mark.django_db
@@ -147,3 +150,42 @@ print("".join(names), fingerprint("f", signature(lambda a, b: 0).bind(names, dic
     (order, fingerprint), (other_order, other_fingerprint) = outputs
     assert order != other_order
     assert fingerprint == other_fingerprint
+
+
+CALL_WITH_A_SET = """
+import sys
+
+import django
+from django.conf import settings
+
+from tests.support.databases import database_settings
+
+settings.configure(
+    DATABASES={"default": database_settings(sys.argv[1])},
+    INSTALLED_APPS=["django_idempotency", "tests.testapp"],
+)
+django.setup()
+
+from django_idempotency import once
+from tests.proof.workers import disconnect
+from tests.testapp.models import Payment
+
+names = set("abcdefgh")
+pay = once(key=lambda a, b: "k")(lambda a, b: Payment.objects.create().pk)
+print("".join(names), pay(names, dict.fromkeys(names)))
+disconnect()
+"""
+
+
+@COMMITS
+def test_a_process_with_another_hash_seed_gets_the_first_result():
+    (order, result), (other_order, other_result) = (
+        subprocess.check_output(
+            [sys.executable, "-c", CALL_WITH_A_SET, url_of()],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": seed},
+        ).split()
+        for seed in "12"
+    )
+    assert order != other_order
+    assert int(result) == int(other_result) == Payment.objects.get().pk
