@@ -51,6 +51,28 @@ def test_a_method_counts_its_instance_only_if_that_is_a_model(db):
         Service.pay(second, 2)
 
 
+@COMMITS
+def test_an_async_method_rolls_back_runs_once_and_refuses_other_arguments():
+    class Service:
+        @once(key="method:{number}")
+        async def pay(self, number, amount):
+            payment = await Payment.objects.acreate(amount=amount)
+            if amount < 0:
+                raise ConnectionError
+            return payment.pk
+
+    @async_to_sync
+    async def pay(*args, **kwargs):
+        return await Service().pay(*args, **kwargs)
+
+    with pytest.raises(ConnectionError):
+        pay(1, -5)
+    assert pay(1, 5) == pay(number=1, amount=5)
+    with pytest.raises(KeyReused):
+        pay(1, 6)
+    assert pay(1, 5) == Payment.objects.get().pk
+
+
 def test_a_method_of_a_value_object_counts_that_value(db):
     @dataclass(frozen=True)
     class Account:

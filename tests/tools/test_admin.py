@@ -82,6 +82,47 @@ def test_a_list_counts_nothing_and_loads_no_result(client, query):
         assert re.search(r"LIMIT|\bid. IN \(", sql)
 
 
+# 500 scopes, and one key in a thousand halfway. After TRUNCATE, the test's rollback takes the dead
+# rows and the statistics with it.
+FILL = [
+    "TRUNCATE django_idempotency_key",
+    """
+    INSERT INTO django_idempotency_key (
+      id, scope_digest, namespace, kind, scope, key, endpoint, steps, result, created_at, expires_at
+    )
+    SELECT md5(n::text)::uuid, md5(mod(n, 500)::text)::uuid, '', 'request', mod(n, 500),
+      'filler-' || n, 'POST /payouts/', '', repeat('x', 400)::bytea, now(),
+      CASE WHEN mod(n, 1000) > 0 THEN now() + n * interval '1 second' END
+    FROM generate_series(1, 50000) AS n
+    """,
+    "ANALYZE django_idempotency_key",
+]
+
+
+@pytest.mark.vendors("postgresql")
+def test_lists_and_searches_of_a_large_table_go_through_indexes(listed):
+    def plan(sql):
+        cursor.execute(f"EXPLAIN {sql}")
+        return "\n".join(line for (line,) in cursor.fetchall())
+
+    with connection.cursor() as cursor:
+        for sql in FILL:
+            cursor.execute(sql)
+        KeyFactory(scope="acme")
+        for query, indexes in [
+            ({}, ["idempotency_expires_at"]),
+            ({"state": "halfway"}, ["idempotency_expires_at"]),
+            ({"q": "filler-7"}, ["idempotency_key", "idempotency_scope_digest"]),
+            ({"q": "acme"}, ["idempotency_key", "idempotency_scope_digest"]),
+        ]:
+            with CaptureQueriesContext(connection) as captured:
+                assert listed(**query)
+            ours = [each["sql"] for each in captured if "django_idempotency_key" in each["sql"]]
+            plans = "\n".join(map(plan, ours))
+            assert "Seq Scan" not in plans, query
+            assert set(indexes) <= set(plans.split()), query
+
+
 def test_a_long_list_shows_the_latest_and_says_that_it_is_cut(client, listed, monkeypatch):
     keys = KeyFactory.create_batch(6)
     assert "list-is-cut" not in client.get(LIST).text
