@@ -7,7 +7,7 @@ import sys
 import stripe
 
 from demo.client import PATIENCE, Call
-from demo.narration import exchange, expect, expect_no_answer, say, scene, sent
+from demo.narration import exchange, expect, expect_no_answer, retry_after_kill, say, scene, sent
 from demo.server import PROJECT
 from demo.stage import Stage
 
@@ -21,7 +21,7 @@ def checkout(stage: Stage) -> None:
         say(f"(the provider has charged; worker {worker.pid} gets SIGKILL before it records that)")
         worker.kill()
     expect_no_answer(first)
-    retry = exchange(stage.acme.api.post("/api/checkout/", "cart-1", data))
+    retry = retry_after_kill(lambda: stage.acme.api.post("/api/checkout/", "cart-1", data))
     expect(
         retry.status == 201 and retry.json()["invoice"]["number"] == 8,
         "The retry resumes the checkout, and issues invoice 8.",

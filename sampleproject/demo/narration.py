@@ -1,6 +1,9 @@
 """Printing the story, and stopping it when something is off."""
 
-from demo.client import Answer, Call
+import time
+from collections.abc import Callable
+
+from demo.client import PATIENCE, Answer, Call
 
 SHOWN_HEADERS = ("Idempotent-Replayed", "Retry-After")
 
@@ -41,6 +44,14 @@ def received(call: Call) -> Answer:
 
 def exchange(call: Call) -> Answer:
     return received(sent(call))
+
+
+def retry_after_kill(send: Callable[[], Call]) -> Answer:
+    """A killed worker's key is in flight until the database has seen its socket close."""
+    deadline = time.monotonic() + PATIENCE
+    while (answer := exchange(send())).status == 409 and time.monotonic() < deadline:
+        time.sleep(int(answer.headers["Retry-After"]))
+    return answer
 
 
 def expect_no_answer(call: Call) -> None:

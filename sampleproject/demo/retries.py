@@ -5,7 +5,16 @@ from collections import Counter
 from django.db import connection
 
 from demo.client import Answer, Call
-from demo.narration import exchange, expect, expect_no_answer, received, say, scene, sent
+from demo.narration import (
+    exchange,
+    expect,
+    expect_no_answer,
+    received,
+    retry_after_kill,
+    say,
+    scene,
+    sent,
+)
 from demo.stage import Stage, Tenant
 
 FIRST = {"customer": "Initech", "net_amount": 10000}
@@ -122,7 +131,7 @@ def kill_the_worker(stage: Stage) -> None:
         say(f"(worker {worker.pid} has written invoice 7, and gets SIGKILL before its commit)")
         worker.kill()
     expect_no_answer(first)
-    retry = exchange(invoice(stage.acme, "sale-7", data))
+    retry = retry_after_kill(lambda: invoice(stage.acme, "sale-7", data))
     expect(issues(retry, 7), "The key was not left stuck, and number 7 was not lost.")
 
 
