@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import ExitStack
+from urllib.parse import urlencode
 
 import pytest
 
@@ -20,7 +21,9 @@ def queue(request, tmp_path_factory):
         broker = stack.enter_context(servers.redis())
         if request.param == "sqlite":
             # A duplicate waits this long for the write lock before it is told "in flight".
-            url = f"sqlite:///{directory}/db.sqlite3?timeout=1"
+            # With WAL, the test's own reads hold up no commit.
+            options = urlencode({"timeout": 1, "init_command": "PRAGMA journal_mode=WAL"})
+            url = f"sqlite:///{directory}/db.sqlite3?{options}"
         else:
             url = stack.enter_context(getattr(servers, request.param)()).url
         site = Site(

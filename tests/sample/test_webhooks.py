@@ -4,11 +4,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import standardwebhooks
 import stripe
+from django.db import connection
 
 from accounting import ledger
 from accounting.models import SettlementBatch
 from demo.client import Call
 from tests.sample.factories import CompanyFactory, secret
+from tests.support.processes import wait_until
 
 
 class Stripe:
@@ -114,19 +116,32 @@ def test_malformed_deliveries_are_a_400(client, sender, company):
 
 
 def test_a_delivery_that_overlaps_one_whose_worker_dies_is_not_lost(
-    server, breakpoints, sender, company
+    server, server_log, breakpoints, sender, company
 ):
     request = delivery(sender, company, sender.event(PAYOUT))
+
+    def arrivals():
+        return server_log.read_text().count(f"POST {request[0]}")
+
+    def redeliver():
+        answer = Call(server.port, *request).answer()
+        return answer.status != 409 and answer
+
     trap = breakpoints.arm("SettlementBatch")
     first = Call(server.port, *request)
     with trap.caught() as worker:
+        before = arrivals()
         second = Call(server.port, *request)
-        second.is_answered_within(0.2)  # On SQLite it waits, and then runs.
+        if connection.vendor == "sqlite":  # There it queues, and is itself the delivery that runs.
+            wait_until(lambda: arrivals() > before, "the second delivery")
+        else:
+            assert second.answer().status == 409
         worker.kill()
     with pytest.raises(ConnectionError):
         first.answer()
-    answer = second.answer()
-    while answer.status == 409:
-        answer = Call(server.port, *request).answer()
+    if connection.vendor == "sqlite":
+        answer = second.answer()
+    else:
+        answer = wait_until(redeliver, "the database to free the key")
     assert (answer.status, answer.is_replay) == (200, False)
     assert SettlementBatch.objects.count() == 1
