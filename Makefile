@@ -13,7 +13,7 @@ demo: .venv-demo/ready
 
 soak: .venv-test/ready
 	SOAK_REQUESTS=100000 .venv-test/bin/python -m tests.run --verbose sample-postgresql \
-		-- -k test_soak -s --timeout=0
+		-- -k test_soak -s
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

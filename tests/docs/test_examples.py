@@ -90,8 +90,6 @@ def test_no_python_example_is_left_out():
         (page.name, example.code)
         for page in [README, *DOCS.glob("*.rst")]
         for example in examples(page)
-        # The guarantees show fragments of DATABASES, and tests/proof holds that page to account.
-        if example.language == "python" and page.stem != "guarantees"
-        if not (example.file and page in run)
+        if example.language == "python" and not (example.file and page in run)
     ]
     assert left_out == []

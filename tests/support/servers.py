@@ -74,7 +74,7 @@ class Server:
 class PostgreSQL(Server):
     url_template = "postgres://postgres@127.0.0.1:{port}/postgres"
     stop_signal = signal.SIGQUIT
-    modes = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
+    modes = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
     def serve(self, config):
         config = {
