@@ -4,6 +4,7 @@ import re
 
 import pytest
 from django import forms
+from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template import engines
@@ -75,3 +76,14 @@ def test_refusals_are_pages(serve):
     assert changed["Content-Type"].startswith("text/html")
     assert "already submitted" in changed.text
     assert "out of date" in keyless.text
+
+
+def test_a_rejection_keeps_its_on_commit_hook(serve, django_capture_on_commit_callbacks):
+    def decline(request):
+        transaction.on_commit(lambda: mails.append("declined"))
+        return HttpResponse(status=402)
+
+    mails = []
+    with django_capture_on_commit_callbacks(execute=True):
+        submit(serve(idempotent_form(decline)), "k", 1)
+    assert mails == ["declined"]

@@ -62,7 +62,7 @@ class Lock:
         self.block = transaction.atomic(using=claim.database)
         self.started_at = timezone.now()
         self.steps: dict[str, str | None] = {}
-        self.is_open = self.is_finished = self.is_lost = False
+        self.is_open = self.is_finished = self.is_lost = self.wants_rollback = False
 
     def __enter__(self) -> Lock:
         try:
@@ -102,10 +102,10 @@ class Lock:
             raise KeyInFlight
         if connection.closed_in_transaction:
             raise InterfaceError("The connection was closed in mid-operation: nothing committed.")
-        if connection.needs_rollback and connection.rollback_exc:
+        if connection.needs_rollback and not self.wants_rollback:
             raise transaction.TransactionManagementError(
                 "The operation went on after an error that broke its transaction, so nothing "
-                "committed. Put an atomic() block around the statement whose error you catch."
+                "committed. Put an atomic() block around the call whose error you catch."
             ) from connection.rollback_exc
         return not connection.needs_rollback
 

@@ -115,10 +115,10 @@ class Operation:
     def _mark_step(self, in_step: bool) -> None:
         self._in_step = in_step
         if self._watch:
-            self._watch.in_step = in_step
+            self._watch.mark_step(in_step)
 
     def _has_effects(self) -> bool:
-        return bool(self._names or (self._watch and self._watch.has_written))
+        return bool(self._names or (self._watch and self._watch.has_effects()))
 
     def _can_commit(self) -> bool:
         return self._lock is None or self._lock.can_commit()
@@ -141,10 +141,10 @@ class Operation:
             return
         elif connections[lock.claim.database] is not lock.table.connection:
             problem = "is outside its operation's thread. In async code, use await astep()"
-        elif self._watch and self._watch.has_written:
+        elif self._watch and self._watch.has_effects():
             problem = (
-                "follows a write made outside a step, which a retry would repeat. "
-                "Move that write into a step, or after the last one"
+                "follows a write or an on_commit hook made outside a step, which a retry would "
+                "repeat. Move that into a step, or after the last one"
             )
         else:
             if lock.is_lost:

@@ -6,16 +6,16 @@ from datetime import timedelta
 import pytest
 import time_machine
 from django.core.exceptions import ImproperlyConfigured
-from django.db import IntegrityError, InterfaceError, connection, transaction
+from django.db import IntegrityError, InterfaceError, connection, connections, transaction
 from django.http import HttpResponse
 from django.template import TemplateDoesNotExist
 from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.utils.http import parse_http_date
 
-from django_idempotency import FOREVER, idempotent
+from django_idempotency import FOREVER, idempotent, once
 from django_idempotency.models import IdempotencyKey
-from tests.factories import PaymentFactory
+from tests.factories import PaymentFactory, UserFactory
 from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.fixtures import COMMITS
 from tests.testapp.models import Payment
@@ -150,6 +150,28 @@ def test_a_success_after_a_swallowed_error_is_not_reported_as_one(serve, mode, w
     with pytest.raises(transaction.TransactionManagementError, match="nothing committed"):
         api.send()
     assert (is_replay(api.send()), payments()) == (False, 1)
+
+
+def test_a_swallowed_python_error_that_broke_the_transaction_is_no_success(serve, mode):
+    def swallow(request):
+        with transaction.atomic():
+            transaction.set_rollback(True)  # For this block alone.
+        with suppress(ValueError):
+            UserFactory().groups.set(["not an id"])
+
+    api = serve(at_first(swallow))
+    with pytest.raises(transaction.TransactionManagementError, match="nothing committed"):
+        api.send()
+    assert (is_replay(api.send()), payments()) == (False, 1)
+
+
+def test_a_rollback_may_be_asked_for_after_a_nested_operation(serve, mode):
+    def dry_run(request):
+        once(key="inner")(lambda: PaymentFactory())()
+        transaction.set_rollback(True)
+
+    assert (serve(at_first(dry_run)).send().status_code, payments()) == (201, 0)
+    assert "set_rollback" not in vars(connections["default"])
 
 
 def test_a_view_may_answer_a_database_error_with_an_error_of_its_own(serve, mode):

@@ -217,6 +217,11 @@ def raw_write_first(operation):
     operation.step("a", PaymentFactory)
 
 
+def hook_first(operation):
+    transaction.on_commit(print)
+    operation.step("a", PaymentFactory)
+
+
 def inside_atomic(operation):
     with transaction.atomic():
         operation.step("a", PaymentFactory)
@@ -238,8 +243,9 @@ async def coroutine():
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (write_first, "follows a write made outside a step"),
-        (raw_write_first, "follows a write made outside a step"),
+        (write_first, "made outside a step"),
+        (raw_write_first, "made outside a step"),
+        (hook_first, "made outside a step"),
         (inside_atomic, "inside another transaction"),
         (swallowing_an_error, "marked for rollback"),
         (lambda op: [op.step("a", int), op.step("a", PaymentFactory)], "already taken"),
