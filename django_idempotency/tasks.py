@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 from uuid import uuid4
 
 from asgiref.sync import iscoroutinefunction
-from celery import Task, shared_task
+from celery import shared_task
+from celery.contrib.django.task import DjangoTask
 from celery.exceptions import Retry
 from celery.signals import worker_init
 from django.core.exceptions import ImproperlyConfigured
@@ -24,7 +25,7 @@ def purge_expired_keys() -> int:
     return purge().deleted
 
 
-class IdempotentTask(Task):  # type: ignore[type-arg]
+class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
     """A task that takes effect once for each task id, or for each ``idempotency["key"]``.
 
     ``idempotency`` takes the options of ``once``.

@@ -92,3 +92,15 @@ def test_a_worker_does_not_start_with_options_on_a_task_that_lacks_the_base():
 
         with pytest.raises(SystemExit, match="base=IdempotentTask"):
             app.WorkController(pool_cls="solo")
+
+
+def test_a_task_can_be_sent_on_commit(task, django_capture_on_commit_callbacks):
+    @task()
+    def pay():
+        return PaymentFactory().pk
+
+    pay.app.conf.task_always_eager = True
+    with django_capture_on_commit_callbacks(execute=True):
+        pay.delay_on_commit()
+        assert payments() == 0
+    assert payments() == 1
