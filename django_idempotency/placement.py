@@ -1,9 +1,9 @@
 """Where a view decorator may stand, and finding the request from there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, partial, wraps
-from inspect import isclass
-from typing import Any, TypeVar, cast
+from inspect import isclass, unwrap
+from typing import Any, TypeVar
 
 from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
@@ -12,7 +12,6 @@ from django.http import HttpRequest
 from django_idempotency.core.calls import refuse_generator
 from django_idempotency.http.exchange import Exchange, view_options
 from django_idempotency.http.guard import Guard
-from django_idempotency.options import Options
 
 V = TypeVar("V", bound=Callable[..., Any])
 
@@ -43,7 +42,8 @@ DELEGATES = {
 def decorate(guard: Guard, function: V) -> V:
     """Guard a function view or a handler, or raise if that could not work."""
     # method_decorator() applies its decorator on each request, to a partial of the bound method.
-    view = getattr(function.func, "__self__", None) if isinstance(function, partial) else None
+    inner = unwrap(function, stop=lambda each: isinstance(each, partial))
+    view = getattr(inner.func, "__self__", None) if isinstance(inner, partial) else None
     name = getattr(function, "__name__", "")
     if view is not None and name == "dispatch" and _has_write_handlers(view):
         guard_handler(view, view.request, guard)
@@ -67,45 +67,66 @@ def decorate(guard: Guard, function: V) -> V:
 def guard_handler(view: Any, request: HttpRequest, guard: Guard) -> None:
     """Guard the handler that this view is about to dispatch to, once its own checks have passed."""
     method = (request.method or "").lower()
-    handler = getattr(view, method, None) if method in view.http_method_names else None
+    handler: Any = getattr(view, method, None) if method in view.http_method_names else None
     if handler is None:
         return
-    for each in with_delegates(view, handler):
-        if hasattr(each, "idempotency_guard"):  # It has options of its own, and will claim.
-            return
-    setattr(view, method, _wrap(guard, handler, view, may_be_exempt=True))
+    if guard.is_plain:
+        for each in with_delegates(view, handler):
+            if hasattr(each, "idempotency_guard"):  # It has options of its own, and will claim.
+                return
+    elif hasattr(handler, "gives_way"):
+        handler = handler.gives_way
+    serve = _aserve if iscoroutinefunction(handler) else _serve
+    guarded: Any = partial(serve, guard, handler, view, True)
+    guarded.idempotency_guard = guard
+    if guard.is_plain:
+        guarded.gives_way = handler
+    setattr(view, method, guarded)
 
 
-def with_delegates(view: object, handler: Any) -> Iterator[Any]:
+def with_delegates(view: object, handler: Any) -> list[Any]:
     """The handler, then each one that the framework's own handlers pass the request on to."""
+    handlers = []
     while handler is not None:
-        yield handler
+        handlers.append(handler)
         delegates = DELEGATES.get(getattr(handler, "__module__", ""))
         handler = delegates and getattr(view, delegates.get(handler.__name__, ""), None)
+    return handlers
 
 
-def _wrap(guard: Guard, function: V, bound_to: object, *, may_be_exempt: bool = False) -> V:
-    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Exchange, Options] | None:
-        # Only now, as a view's options may depend on who is calling.
-        exchange = _exchange(args, kwargs, bound_to)
-        of_view = view_options(exchange.view, function)
-        return None if of_view is None and may_be_exempt else (exchange, guard.options(of_view))
-
+def _wrap(guard: Guard, function: Any, view: object) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        handler = partial(function, *args, **kwargs)
-        prepared = prepare(args, kwargs)
-        return guard.serve(*prepared, handler) if prepared else handler()
+        return _serve(guard, function, view, False, *args, **kwargs)
 
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-        async def handler() -> Any:
-            return await function(*args, **kwargs)
-
-        prepared = prepare(args, kwargs)
-        return await (guard.aserve(*prepared, handler) if prepared else handler())
+        return await _aserve(guard, function, view, False, *args, **kwargs)
 
     chosen = async_wrapper if iscoroutinefunction(function) else wrapper
     vars(chosen)["idempotency_guard"] = guard
-    return cast(V, chosen)
+    return chosen
+
+
+def _serve(
+    guard: Guard, function: Any, view: object, may_be_exempt: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    exchange = _exchange(args, kwargs, view)
+    of_view = view_options(exchange.view, function)  # Only now, as they may depend on the caller.
+    if of_view is None and may_be_exempt:
+        return function(*args, **kwargs)
+    return guard.serve(exchange, guard.options(of_view), partial(function, *args, **kwargs))
+
+
+async def _aserve(
+    guard: Guard, function: Any, view: object, may_be_exempt: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    async def handler() -> Any:
+        return await function(*args, **kwargs)
+
+    exchange = _exchange(args, kwargs, view)
+    of_view = view_options(exchange.view, function)
+    if of_view is None and may_be_exempt:
+        return await handler()
+    return await guard.aserve(exchange, guard.options(of_view), handler)
 
 
 def _exchange(args: tuple[Any, ...], kwargs: dict[str, Any], view: object) -> Exchange:

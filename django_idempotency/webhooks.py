@@ -1,6 +1,6 @@
 """``once_per_event``: the entrance for webhooks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack
@@ -28,6 +28,7 @@ class EventOptions(TypedDict, total=False):
     header: str
     body_field: str
     event_id: str | Callable[[Any], object]
+    methods: Collection[str]
     scope: str | Callable[[Any], object] | None
     retention: timedelta | float
     wait: timedelta | float
@@ -106,7 +107,7 @@ class EventGuard(Guard):
     def _given_id(self, request: HttpRequest) -> str | None:
         try:
             given = self.event_id(request)
-        except (LookupError, ValueError, TypeError, RecursionError) as error:
+        except (AttributeError, LookupError, ValueError, TypeError, RecursionError) as error:
             # Anyone can post anything to a webhook, and this runs before the signature check.
             raise KeyMissing(
                 f"No event id could be read from this delivery ({type(error).__name__}). "

@@ -214,13 +214,18 @@ class StreamingParser(BaseParser):
         return json.load(stream)
 
 
+class BytesParser(StreamingParser):
+    def parse(self, stream, media_type=None, parser_context=None):
+        return stream.read()
+
+
 class ReadsTheData(BasePermission):
     def has_permission(self, request, view):
         return bool(request.data)
 
 
 @single
-@pytest.mark.parametrize("parser", [StreamingParser, FileUploadParser])
+@pytest.mark.parametrize("parser", [StreamingParser, BytesParser, FileUploadParser])
 def test_bodies_are_compared_after_a_parser_has_used_up_the_stream(serve, db, parser):
     api = serve(view_with(parser_classes=[parser], permission_classes=[ReadsTheData]))
     name = {"Content-Disposition": "attachment; filename=a.json"}

@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -9,6 +10,7 @@ from django.http import HttpResponse, JsonResponse
 from django.test import AsyncClient, AsyncRequestFactory
 from django.utils.decorators import method_decorator
 from django.views import View
+from django.views.decorators.cache import never_cache
 from rest_framework.decorators import action, api_view
 from rest_framework.views import APIView
 from rest_framework.viewsets import ViewSet
@@ -221,3 +223,41 @@ def test_an_async_view_without_a_key_has_an_operation(serve):
         return HttpResponse(str(operation.derive_key("a") == operation.derive_key("a")))
 
     assert serve(view).send(key=None).content == b"True"
+
+
+def tenant(request):
+    return request.headers["Tenant"]
+
+
+@pytest.mark.single
+@pytest.mark.parametrize("name", ["post", "dispatch"])
+def test_in_a_list_of_decorators_it_still_has_the_views_options(serve, db, name):
+    @method_decorator([idempotent, never_cache], name=name)
+    class Listed(Plain):
+        idempotency = {"scope": tenant}
+
+    api = serve(Listed.as_view())
+    assert [is_replay(api.send(headers={"Tenant": each})) for each in "aba"] == [False, False, True]
+
+
+@pytest.mark.single
+def test_options_on_dispatch_are_not_dropped_for_a_decorated_handler(serve, db):
+    @method_decorator(idempotent(scope=tenant), name="dispatch")
+    class Scoped(OnHandler):
+        pass
+
+    api = serve(Scoped.as_view())
+    assert [is_replay(api.send(headers={"Tenant": each})) for each in "aba"] == [False, False, True]
+
+
+@pytest.mark.single
+def test_a_stream_that_middleware_unzips_reaches_the_view_whole(serve, db):
+    view = idempotent(lambda request: HttpResponse(request.body))
+
+    def unzip(request):
+        request._stream = gzip.GzipFile(fileobj=request._stream, mode="rb")
+        return view(request)
+
+    api = serve(unzip)
+    first, retry = (api.send(gzip.compress(b'{"amount": 1}', mtime=n)) for n in (1, 2))
+    assert (first.content, is_replay(retry)) == (b'{"amount": 1}', True)

@@ -5,11 +5,13 @@ import pytest
 import time_machine
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse
+from django.utils.decorators import method_decorator
 from rest_framework.decorators import api_view
 from rest_framework.views import APIView
 
-from django_idempotency import idempotent
+from django_idempotency import current_operation, idempotent
 from django_idempotency.drf import IdempotencyMixin
+from django_idempotency.routes import write_routes
 from django_idempotency.webhooks import once_per_event
 from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.views import pay
@@ -95,3 +97,39 @@ def test_events_are_kept_35_days_whatever_the_settings_for_clients(serve, db, se
 def test_wrong_options_raise_on_loading(options):
     with pytest.raises(ImproperlyConfigured):
         once_per_event("stripe", **options)
+
+
+@pytest.mark.single
+def test_the_mixin_gives_way_to_a_webhook_on_dispatch(serve, db):
+    @method_decorator(by_field, name="dispatch")
+    class Base(APIView):
+        def post(self, request):
+            return pay(request)
+
+    class Mixed(IdempotencyMixin, Base):
+        idempotency = {"required": True}
+
+    api = serve(Mixed.as_view())
+    assert [api.send({"id": "evt_1"}, key=None).status_code for _ in range(2)] == [201, 200]
+    assert [route.endpoint.guard.kind for route in write_routes()] == ["event"]
+
+
+@pytest.mark.single
+def test_a_view_that_got_no_key_derives_its_keys_from_the_event_around_it(serve, db):
+    def fail(request):
+        return HttpResponse(current_operation().derive_key("charge"), status=500)
+
+    api = serve(by_field(idempotent(fail)))
+    assert len({api.send({"id": id}, key=None).content for id in ("a", "a", "b")}) == 2
+
+
+@pytest.mark.single
+def test_deliveries_by_get_can_be_guarded(serve, db):
+    api = serve(once_per_event("bank", event_id=lambda r: r.GET["id"], methods=["GET"])(pay))
+    assert [api.get("/?id=1").status_code for _ in range(2)] == [201, 200]
+
+
+@pytest.mark.single
+def test_a_body_of_the_wrong_shape_for_event_id_is_a_400(serve, db):
+    api = serve(once_per_event("bank", event_id=lambda r: json.loads(r.body).get("id"))(pay))
+    assert problem(api.send([])) == (400, "key_missing")

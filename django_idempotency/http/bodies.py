@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import IO, Any, NamedTuple
@@ -25,12 +26,15 @@ from django_idempotency.http.exchange import Exchange
 # Larger JSON and URL-encoded bodies compare by their bytes, unless Django's own limit is higher.
 PARSE_LIMIT = 16 * 1024 * 1024
 
+# What JSON is sent as when a client names no type: by fetch(), by curl -d, and by hand.
+DEFAULT_TYPES = ("text/plain", "application/x-www-form-urlencoded", "")
+
 Fields = dict[str, list[Any]]
 
 # A number becomes the bytes of its text: exact, and unlike anything else that JSON can hold.
-_load_json = partial(
-    json.loads, parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
-)
+_load_json = json.JSONDecoder(
+    parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
+).decode
 
 
 class Body(NamedTuple):
@@ -47,7 +51,7 @@ def read_body(exchange: Exchange, key_field: str | None) -> Body:
         return _already_parsed(exchange)
     with streams.peek(request) as stream:
         try:
-            if body := _parse(request, stream):
+            if body := _parse(request, stream, key_field):
                 return body
             key_field = None
         except (
@@ -76,8 +80,10 @@ def parse_form(text: str, encoding: str | None, max_fields: int | None = None) -
     return fields
 
 
-def _parse(request: HttpRequest, stream: Any) -> Body | None:
+def _parse(request: HttpRequest, stream: Any, key_field: str | None) -> Body | None:
     media_type = request.content_type or ""
+    if key_field and media_type in DEFAULT_TYPES and _is_object_with(stream, key_field):
+        media_type = "application/json"  # A view may read it so, and its key must not be missed.
     if media_type == "multipart/form-data":
         parser = MultiPartParser(request.META, stream, [_Digester()], request.encoding)
         return _form(*parser.parse())
@@ -87,9 +93,15 @@ def _parse(request: HttpRequest, stream: Any) -> Body | None:
         return Body("form", parse_form(text, request.encoding, max_fields))
     if media_type == "application/json" or media_type.endswith("+json"):
         raw = _read_whole(stream)
-        source = raw.decode(request.encoding).removeprefix("\ufeff") if request.encoding else raw
-        return Body("json", _load_json(source), raw)
+        text = raw.decode(request.encoding or json.detect_encoding(raw), "surrogatepass")
+        return Body("json", _load_json(text.removeprefix("\ufeff")), raw)
     return None
+
+
+def _is_object_with(stream: IO[bytes], field: str) -> bool:
+    starts_an_object = stream.read(streams.CHUNK_BYTES).lstrip(BOM_UTF8 + b" \t\r\n")[:1] == b"{"
+    stream.seek(0)
+    return starts_an_object and _mentions(stream, f'"{field}"'.encode())
 
 
 def _read_whole(stream: IO[bytes]) -> bytes:
@@ -106,9 +118,11 @@ def _already_parsed(exchange: Exchange) -> Body:
         data, files = parsed
         if files or isinstance(data, MultiValueDict):
             return _form(data, files)
+        if isinstance(data, bytes):
+            return Body("bytes", _digest([data]))
         try:
-            raw = json.dumps(data, cls=DjangoJSONEncoder).encode()
-            return Body("json", _load_json(raw), raw)
+            text = json.dumps(data, cls=DjangoJSONEncoder)
+            return Body("json", _load_json(text), text.encode())
         except TypeError:
             pass
     raise ImproperlyConfigured(

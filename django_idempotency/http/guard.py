@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from inspect import isawaitable
 from typing import Any
+from wsgiref.handlers import format_date_time
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponseBase
-from django.utils.http import http_date
 
 from django_idempotency.core import claim, reports
 from django_idempotency.core.claim import Result
@@ -37,6 +38,8 @@ class Guard:
 
     def __init__(self, overrides: dict[str, Any]) -> None:
         self.overrides = overrides
+        # The mixin, or a decorator with no options: it gives way to any other on the same view.
+        self.is_plain = type(self) is Guard and not overrides
 
     def options(self, of_view: dict[str, Any] | None) -> Options:
         """The guard's own options, over the view's, over the setting."""
@@ -152,7 +155,7 @@ class Guard:
                 raise
             return errors.refuse(exchange.request, error, options)
         if expires_at:
-            response[responses.EXPIRES_HEADER] = http_date(expires_at.timestamp())
+            response[responses.EXPIRES_HEADER] = format_date_time(expires_at.timestamp())
         exchange.mark_final(response)
         return response
 
@@ -184,18 +187,24 @@ class Guard:
         return response, self.keep(exchange, options, response, operation)
 
     def _replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
-        allowed = options.authorize_replay is None or options.authorize_replay(exchange.request)
-        if isawaitable(allowed):  # It would count as true.
-            raise ImproperlyConfigured("authorize_replay must give its answer, not an awaitable.")
-        if not allowed:
-            raise PermissionDenied("You may not see the result of this operation.")
+        if options.authorize_replay:
+            _require_permission(options.authorize_replay(exchange.request))
         response = self.replay(exchange, options, result)
         response[responses.REPLAYED_HEADER] = "true"
         return response
 
 
-def _unprotected(exchange: Exchange, options: Options) -> Operation:
+def _unprotected(exchange: Exchange, options: Options) -> AbstractContextManager[object]:
+    if vars(exchange.raw).get(CLAIMS):  # A guard further out protects this request.
+        return nullcontext()
     return Operation(options.resumable, None, partial(_database, exchange, options))
+
+
+def _require_permission(allowed: object) -> None:
+    if isawaitable(allowed):  # It would count as true.
+        raise ImproperlyConfigured("authorize_replay must give its answer, not an awaitable.")
+    if not allowed:
+        raise PermissionDenied("You may not see the result of this operation.")
 
 
 def _database(exchange: Exchange, options: Options) -> str:

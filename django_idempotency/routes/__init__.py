@@ -47,8 +47,13 @@ class Endpoint(NamedTuple):
     @property
     def guard(self) -> Guard | None:
         """The first guard that a request meets."""
-        own = map(_guard_on, with_delegates(self.view, self.handler))
-        return next(filter(None, own), None) or self._dispatch_guard()
+        on_dispatch = self._dispatch_guards()
+        met = [
+            *(guard for guard in on_dispatch if not guard.is_plain),
+            *map(_guard_on, with_delegates(self.view, self.handler)),
+            *on_dispatch,
+        ]
+        return next(filter(None, met), None)
 
     @property
     def options(self) -> Options | None:
@@ -81,18 +86,14 @@ class Endpoint(NamedTuple):
         except AttributeError:  # A property that needs a request.
             return {}
 
-    def _dispatch_guard(self) -> Guard | None:
-        if self.handler is None or self.has_misplaced_mixin:
-            return None
-        if self._view_options() is None:
-            return None
+    def _dispatch_guards(self) -> list[Guard]:
+        if self.handler is None or self.has_misplaced_mixin or self._view_options() is None:
+            return []
         drf = _drf()
-        for base in type(self.view).__mro__:
-            if guard := _guard_on(vars(base).get("dispatch")):
-                return guard
-            if drf and base is drf.IdempotencyMixin:
-                return drf.MIXIN_GUARD  # type: ignore[no-any-return]
-        return None
+        guards = [_guard_on(vars(base).get("dispatch")) for base in type(self.view).__mro__]
+        if drf and isinstance(self.view, drf.IdempotencyMixin):
+            guards.append(drf.MIXIN_GUARD)
+        return list(filter(None, guards))
 
 
 class Route(NamedTuple):

@@ -100,3 +100,10 @@ def test_the_header_can_be_another(serve):
     api = serve(idempotent(pay, header="X-Request-Id"))
     sent = [api.send(key=key, headers={"x-request-id": "1"}) for key in "ab"]
     assert list(map(is_replay, sent)) == [False, True]
+
+
+@pytest.mark.single
+@pytest.mark.parametrize("content_type", ["text/plain;charset=UTF-8", FORM, ""])
+def test_a_key_is_found_in_json_that_was_sent_without_its_type(api, content_type):
+    sent = [api.send({"idempotencyKey": k}, key=None, content_type=content_type) for k in "aab"]
+    assert (list(map(is_replay, sent)), payments()) == ([False, True, False], 2)
