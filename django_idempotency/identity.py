@@ -9,6 +9,7 @@ import hashlib
 import json
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
@@ -94,6 +95,7 @@ def model_label(instance: Model) -> str:
     return (instance._meta.concrete_model or instance)._meta.label_lower
 
 
+@lru_cache(maxsize=1024)
 def scope_digest(namespace: str, text: str) -> UUID:
     return uuid_of("scope", namespace, text)
 

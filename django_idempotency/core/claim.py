@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from django.db import transaction
 from django.utils import timezone
@@ -17,6 +17,9 @@ from django_idempotency.core.operation import Operation
 from django_idempotency.databases import table_for
 from django_idempotency.databases.rows import Held, Row
 from django_idempotency.exceptions import KeyInFlight, KeyReentered, KeyReused, Refusal
+
+if TYPE_CHECKING:
+    from django_idempotency.databases.table import Table
 
 T = TypeVar("T")
 
@@ -52,7 +55,7 @@ def run(claim: Claim, work: Work[T], replay: Replay[T]) -> Outcome[T]:
         )
     encryption.ciphers()  # If these cannot be made, find out before the work.
     try:
-        return _keep_trying(claim, work, replay)
+        return _keep_trying(claim, table, work, replay)
     except Refusal as error:
         reports.refused(claim.identity, error)
         error.add_note(f"In {claim.identity.endpoint!r}, with the key {claim.identity.key!r}.")
@@ -97,8 +100,7 @@ def _run(claim: Claim, lock: Lock, work: Work[T]) -> Outcome[T]:
     return Outcome(value, lock.row.expires_at)
 
 
-def _keep_trying(claim: Claim, work: Work[T], replay: Replay[T]) -> Outcome[T]:
-    table = table_for(claim.database)
+def _keep_trying(claim: Claim, table: Table, work: Work[T], replay: Replay[T]) -> Outcome[T]:
     started, patience, pause = time.monotonic(), claim.wait, FIRST_PAUSE
     while True:
         before = None
@@ -108,9 +110,9 @@ def _keep_trying(claim: Claim, work: Work[T], replay: Replay[T]) -> Outcome[T]:
             return _attempt(claim, before, work, replay)
         except Held as held:
             if table.is_stale(held.__cause__) and not table.connection.get_autocommit():
-                _renew_snapshot(claim)
+                _renew_snapshot(claim, table)
             # Locked, purged or finished meanwhile: a plain read tells which.
-            after = _look_again(claim)
+            after = _look_again(claim, table)
         now = timezone.now()
         if after and after.is_finished(now):
             return _replay(claim, after, replay)
@@ -123,17 +125,16 @@ def _keep_trying(claim: Claim, work: Work[T], replay: Replay[T]) -> Outcome[T]:
         pause = min(2 * pause, LONGEST_PAUSE)
 
 
-def _renew_snapshot(claim: Claim) -> None:
+def _renew_snapshot(claim: Claim, table: Table) -> None:
     """Under REPEATABLE READ, only a new transaction can see the result that it waits for."""
-    blocks = table_for(claim.database).open_blocks()
+    blocks = table.open_blocks()
     if not (claim.wait and claim.in_request_transaction and len(blocks) == 1):
         raise KeyInFlight from None
     blocks[0].__exit__(None, None, None)
     blocks[0].__enter__()
 
 
-def _look_again(claim: Claim) -> Row | None:
-    table = table_for(claim.database)
+def _look_again(claim: Claim, table: Table) -> Row | None:
     if table.connection.needs_rollback:  # The database took the request's transaction away.
         raise KeyInFlight
     try:

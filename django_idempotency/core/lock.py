@@ -116,7 +116,7 @@ class Lock:
         names = json.dumps(dict.fromkeys(self.steps)) if self.steps else ""
         expires_at = now + min(self.claim.retention, end - now)
         self._save(
-            Row(self.claim.fingerprint, names, status, result, self.started_at, now, expires_at)
+            Row(self.claim.fingerprint, status, result, now, expires_at, names, self.started_at)
         )
         self.is_finished = True
 
@@ -140,7 +140,8 @@ class Lock:
         blocks = self.committable_blocks()
         self.is_lost = True  # Until the row is seen to be ours again.
         self.steps[name] = result
-        self._save(Row(self.claim.fingerprint, json.dumps(self.steps), created_at=self.started_at))
+        steps = json.dumps(self.steps)
+        self._save(Row(self.claim.fingerprint, steps=steps, created_at=self.started_at))
         try:
             # Through Django and not a raw COMMIT, which would lose the on_commit hooks.
             self.is_open = False

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
+from django.utils.connection import ConnectionDoesNotExist
 from django.utils.module_loading import import_string
 
 if TYPE_CHECKING:
@@ -32,11 +33,12 @@ def write_alias() -> str:
 
 def table_for(alias: str) -> Table:
     """The key table as this thread's connection to ``alias`` sees it."""
-    if alias not in connections:
+    try:
+        connection = connections[alias]
+    except (ConnectionDoesNotExist, TypeError):
         raise ImproperlyConfigured(
             f"The idempotency option database must give an alias in DATABASES, not {alias!r}."
-        )
-    connection = connections[alias]
+        ) from None
     table: Table | None = vars(connection).get("_idempotency_table")
     if table is None:
         if connection.vendor not in TABLES:

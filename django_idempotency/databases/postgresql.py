@@ -19,6 +19,7 @@ SERIALIZATION_FAILURE = "40001"
 SERIALIZABLE = 4  # psycopg.IsolationLevel.SERIALIZABLE
 
 ROW = ", ".join(Row._fields)
+FOR_REPLAY = ", ".join(Row._fields[:5])
 NEW_COLUMNS = [
     "id",
     "scope_digest",
@@ -33,28 +34,32 @@ NEW_COLUMNS = [
 ]
 
 
+def _values(columns: list[str]) -> str:
+    return ", ".join(f"%({name})s" for name in columns)
+
+
 def _insert(columns: list[str]) -> str:
-    values = ", ".join(f"%({name})s" for name in columns)
-    return f"INSERT INTO {TABLE} ({', '.join(columns)}) SELECT {values}"
+    return f"INSERT INTO {TABLE} ({', '.join(columns)}) SELECT {_values(columns)}"
 
 
 # A row added in a transaction that is still open cannot be seen, and a second insert would wait
 # for that transaction. The timeout turns the wait into an error.
 DO_NOT_WAIT = "set_config('lock_timeout', '100ms', true)"
 
-READ = f"SELECT {ROW} FROM {TABLE} WHERE id = %s"
+READ = f"SELECT {FOR_REPLAY} FROM {TABLE} WHERE id = %s"
 
 # SKIP LOCKED, as NOWAIT would abort the transaction and log an error.
-LOCK = f"{READ} FOR UPDATE SKIP LOCKED"
+LOCK = f"SELECT {ROW} FROM {TABLE} WHERE id = %s FOR UPDATE SKIP LOCKED"
 
+# Planning is most of its cost, and VALUES plans fastest, so the timeout rides in an empty value.
+# A conflict writes nothing. The SELECT sees the row only if it was there before.
 REGISTER = f"""
-WITH found AS (SELECT {ROW} FROM {TABLE} WHERE id = %(id)s),
-added AS (
-  {_insert(NEW_COLUMNS)}
-  WHERE NOT EXISTS (SELECT FROM found) AND {DO_NOT_WAIT} IS NOT NULL
-  ON CONFLICT (id) DO NOTHING
+WITH added AS (
+  INSERT INTO {TABLE} ({", ".join(NEW_COLUMNS)})
+  VALUES ({_values(NEW_COLUMNS).replace("%(steps)s", f"left({DO_NOT_WAIT}, 0)")})
+  ON CONFLICT DO NOTHING
 )
-SELECT * FROM found"""
+SELECT {FOR_REPLAY} FROM {TABLE} WHERE id = %(id)s"""
 
 # Each part reads the one before it, which orders them: note the caller's timeout, insert under
 # ours, put theirs back, and lock the row if it was there already.
@@ -90,6 +95,11 @@ WITH deleted AS (
 SELECT count(*), max(expires_at) FROM deleted"""
 
 
+def _as_text(values: dict[str, Any]) -> dict[str, str]:
+    """The driver spends longer setting up to convert a type than converting it."""
+    return {name: str(value) for name, value in values.items()}
+
+
 class PostgreSQLTable(Table):
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
@@ -99,7 +109,7 @@ class PostgreSQLTable(Table):
         self.serializable = options.get("isolation_level") == SERIALIZABLE
 
     def insert(self, identity: Identity) -> Row | None:
-        is_locked, *columns = self._fetch(REGISTER_AND_LOCK, new_row(identity))
+        is_locked, *columns = self._fetch(REGISTER_AND_LOCK, _as_text(new_row(identity)))
         return Row._make(columns) if is_locked else None
 
     def is_contention(self, error: DatabaseError) -> bool:
@@ -113,28 +123,28 @@ class PostgreSQLTable(Table):
         return bool(self._fetch("SHOW transaction_read_only", None)[0] == "on")
 
     def read(self, identity: Identity) -> Row | None:
-        found = self._fetch(READ, [identity.id])
-        return Row._make(found) if found else None
+        found = self._fetch(READ, [identity.id.hex])
+        return Row(*found) if found else None
 
     def register(self, identity: Identity) -> Row | None:
         if not self.connection.get_autocommit():
             return None if self.serializable else self.read(identity)
         if self.serializable:
             return self.read(identity)
-        return Row(*self._fetch(REGISTER, new_row(identity)))
+        return Row(*self._fetch(REGISTER, _as_text(new_row(identity))))
 
     def lock(self, identity: Identity, *, registered: bool) -> Row:
         if not registered:
             if row := self.insert(identity):
                 return row
-        elif found := self._fetch(LOCK, [identity.id]):
+        elif found := self._fetch(LOCK, [identity.id.hex]):
             return Row._make(found)
         raise Held
 
     def save(self, identity: Identity, row: Row) -> None:
         with self.connection.cursor() as cursor:
             if not self.serializable:
-                cursor.execute(SAVE, [printable(identity.endpoint), *row, identity.id])
+                cursor.execute(SAVE, [printable(identity.endpoint), *row, identity.id.hex])
             if self.serializable or not cursor.rowcount:  # The work may erase its own scope.
                 cursor.execute(UPSERT, new_row(identity) | row._asdict())
 

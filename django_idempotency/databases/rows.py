@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 class Row(NamedTuple):
     fingerprint: bytes | None = None
-    steps: str = ""
     status: int | None = None
     result: bytes | None = None
-    created_at: datetime | None = None
     completed_at: datetime | None = None
     expires_at: datetime | None = None
+    # A replay needs only those above.
+    steps: str = ""
+    created_at: datetime | None = None
 
     def is_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now

@@ -130,7 +130,8 @@ def new_row(identity: Identity) -> dict[str, Any]:
         "endpoint": printable(identity.endpoint),
         "steps": "",
         "created_at": now,
-        "expires_at": now + UNFINISHED_RETENTION,
+        # To the hour, as an index stores equal values once and every row leaves one behind.
+        "expires_at": now.replace(minute=0, second=0, microsecond=0) + UNFINISHED_RETENTION,
     }
 
 

@@ -6,6 +6,7 @@ This is a stored format. A change would turn a retry across a deploy into key re
 import hashlib
 import json
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from django.http.request import split_domain_port
@@ -35,11 +36,16 @@ def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes:
     return digest(
         "request",
         request.method,
-        split_domain_port(host)[0] or host,
+        _host_name(host),
         request.path,
         _fields(parse_form(query, None), ignored) if query else [],
         _body(body, ignored),
     )
+
+
+@lru_cache(maxsize=128)
+def _host_name(host: str) -> str:
+    return split_domain_port(host)[0] or host
 
 
 def _body(body: Body, ignored: Collection[str]) -> list[Any]:
