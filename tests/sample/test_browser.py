@@ -1,6 +1,7 @@
 """The form and the API docs in headless Chromium. Screenshots are left in each test's tmp_path."""
 
 import json
+import os
 
 import pytest
 from selenium import webdriver
@@ -74,7 +75,6 @@ def driver():
     options.set_capability("goog:loggingPrefs", {"performance": "ALL"})
     for argument in [
         "--headless=new",
-        "--no-sandbox",
         "--disable-dev-shm-usage",
         "--no-proxy-server",
         # The harder case: going back loads the page again, as after an eviction.
@@ -83,6 +83,8 @@ def driver():
         "--window-size=1000,900",
     ]:
         options.add_argument(argument)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
     service = webdriver.ChromeService(str(program("chromedriver")))
     with webdriver.Chrome(options, service) as driver:
         yield driver

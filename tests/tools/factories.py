@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import factory
+from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Permission
 from django.utils import timezone
 
@@ -34,6 +35,8 @@ class HalfwayKeyFactory(KeyFactory):
 
 
 def staff(*codenames):
+    # A flush after a test that names its apps does not make them again.
+    create_permissions(IdempotencyKey._meta.app_config, verbosity=0)
     user = UserFactory(is_staff=True)
     user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
     return user

@@ -1,5 +1,7 @@
 """Support's round through the admin, in Chromium. It leaves screenshots in pytest's tmp_path."""
 
+import os
+
 import pytest
 from django.contrib import admin
 from django.http import JsonResponse
@@ -41,12 +43,13 @@ def browser():
     options.binary_location = str(program("chromium"))
     for flag in (
         "headless",
-        "no-sandbox",
         "disable-dev-shm-usage",
         "disable-background-networking",
         "window-size=1400,1800",
     ):
         options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
     with webdriver.Chrome(options, webdriver.ChromeService(str(program("chromedriver")))) as driver:
         yield driver
 
