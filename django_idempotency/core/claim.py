@@ -135,8 +135,14 @@ def _renew_snapshot(claim: Claim, table: Table) -> None:
 
 
 def _look_again(claim: Claim, table: Table) -> Row | None:
-    if table.connection.needs_rollback:  # The database took the request's transaction away.
-        raise KeyInFlight
+    if table.connection.needs_rollback:
+        # InnoDB may answer a lost race by rolling back the whole transaction. That costs a
+        # request nothing, but any other caller has lost its writes, and must not go on.
+        if claim.in_request_transaction:
+            raise KeyInFlight
+        raise transaction.TransactionManagementError(
+            "The key is in flight, and the database has rolled back the caller's transaction."
+        )
     try:
         with Contention(table):
             if table.connection.get_autocommit():

@@ -75,12 +75,7 @@ def write_around_a_duplicate(writes_after):
     return None
 
 
-untold = pytest.mark.xfail(
-    strict=True, reason="The call raises KeyInFlight, and the caller's block rolls back silently."
-)
-
-
-@pytest.mark.parametrize("writes_after", [True, pytest.param(False, marks=untold)])
+@pytest.mark.parametrize("writes_after", [True, False])
 def test_a_caller_whose_transaction_was_taken_away_is_told_and_commits_no_half(
     worker, writes_after
 ):
