@@ -33,7 +33,7 @@ class Client:
     def __init__(self) -> None:
         self.applications = {
             "bare": wsgi.bare,
-            "control": wsgi.application("views.Bare"),  # The bare view again, to show the noise.
+            "control": wsgi.application("views.Control"),
             "no key": wsgi.contender,
             "first": wsgi.contender,
             "replay": wsgi.contender,

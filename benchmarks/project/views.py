@@ -26,6 +26,10 @@ class Bare(APIView):
         return Response(payment, status=201)
 
 
+class Control(Bare):
+    """The bare view again, to show the noise. A class of its own, as each contender's is."""
+
+
 class Floor(Bare):
     def post(self, request: Request) -> Response:
         with transaction.atomic():
