@@ -1,8 +1,8 @@
 """Where a view decorator may stand, and finding the request from there."""
 
 from collections.abc import Callable
-from functools import cache, partial, wraps
-from inspect import isclass, unwrap
+from functools import cache, lru_cache, partial, wraps
+from inspect import isclass, ismethod, unwrap
 from typing import Any, TypeVar
 
 from asgiref.sync import iscoroutinefunction
@@ -39,6 +39,14 @@ DELEGATES = {
 }
 
 
+# Asked on every request, and slow to answer.
+_is_async = lru_cache(maxsize=1024)(iscoroutinefunction)
+
+
+class Guarded(partial[Any]):
+    """A handler that was guarded on dispatch. Its ``args`` start with the guard and the handler."""
+
+
 def decorate(guard: Guard, function: V) -> V:
     """Guard a function view or a handler, or raise if that could not work."""
     # method_decorator() applies its decorator on each request, to a partial of the bound method.
@@ -70,18 +78,17 @@ def guard_handler(view: Any, request: HttpRequest, guard: Guard) -> None:
     handler: Any = getattr(view, method, None) if method in view.http_method_names else None
     if handler is None:
         return
-    if guard.is_plain:
+    if type(handler) is Guarded:  # By another guard on dispatch.
+        if guard.is_plain:
+            return
+        if handler.args[0].is_plain:
+            handler = handler.args[1]
+    elif guard.is_plain:
         for each in with_delegates(view, handler):
             if hasattr(each, "idempotency_guard"):  # It has options of its own, and will claim.
                 return
-    elif hasattr(handler, "gives_way"):
-        handler = handler.gives_way
-    serve = _aserve if iscoroutinefunction(handler) else _serve
-    guarded: Any = partial(serve, guard, handler, view, True)
-    guarded.idempotency_guard = guard
-    if guard.is_plain:
-        guarded.gives_way = handler
-    setattr(view, method, guarded)
+    is_async = _is_async(handler.__func__) if ismethod(handler) else iscoroutinefunction(handler)
+    setattr(view, method, Guarded(_aserve if is_async else _serve, guard, handler, view, True))
 
 
 def with_delegates(view: object, handler: Any) -> list[Any]:

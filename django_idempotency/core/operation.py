@@ -40,6 +40,7 @@ class Operation:
 
     _is_running = _in_step = False
     _random_id: UUID | None = None
+    _names: tuple[str, ...] = ()
 
     def __init__(
         self, resumable: bool, lock: Lock | None, database: Callable[[], str] = write_alias
@@ -48,7 +49,6 @@ class Operation:
         self._lock = lock
         self._database = database
         self._watch = Watch(lock) if lock else None
-        self._names: set[str] = set()
 
     def __enter__(self) -> Operation:
         self._token = _current.set(self)
@@ -77,7 +77,7 @@ class Operation:
         database = lock.claim.database if lock else self._database()
         context = lock.claim.identity.id.bytes + name.encode() if lock else b""
         if lock and (recorded := lock.steps.get(name)):
-            self._names.add(name)
+            self._names += (name,)
             value: T = results.load(
                 encryption.unseal(base64.b64decode(recorded), context), database
             )
@@ -89,7 +89,7 @@ class Operation:
                 value = function(*args, **kwargs)
                 _require_healthy_transaction(name, database)
                 payload = results.dump(value, database)
-            self._names.add(name)
+            self._names += (name,)
             if lock:
                 lock.commit_step(name, base64.b64encode(encryption.seal(payload, context)).decode())
         finally:

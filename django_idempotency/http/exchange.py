@@ -38,6 +38,8 @@ def view_options(view: Any, handler: object = None) -> dict[str, Any] | None:
     # A default for getattr() would hide a property's AttributeError, and its options with it.
     own = view.idempotency if isinstance(of_class, property) else getattr(view, "idempotency", None)
     merged: dict[str, Any] | None = {}
+    if of_class is of_action is own is None:
+        return merged
     for given in (of_class, of_action, None if own is of_class else own):
         if given is False:
             merged = None
