@@ -19,8 +19,8 @@ def run(*arguments):
 
 @pytest.fixture
 def backfill(tmp_path):
-    def backfill(company, rows):
-        (file := tmp_path / "legacy.csv").write_text("\n".join([HEADER, *rows]))
+    def backfill(company, rows, header=HEADER):
+        (file := tmp_path / "legacy.csv").write_text("\n".join([header, *rows]))
         return run("backfill_invoices", company.pk, file).splitlines()
 
     return backfill
@@ -56,6 +56,21 @@ def test_a_row_that_contradicts_the_books_stops_the_backfill(backfill, company, 
 def test_a_file_with_a_bad_row_imports_nothing(backfill, company, row):
     with pytest.raises(CommandError, match="Row 4"):
         backfill(company, [*ROWS, row])
+    assert not Invoice.objects.exists()
+
+
+def test_a_file_saved_untidily_is_the_same_backfill(backfill, company):
+    first = backfill(company, ROWS)
+    rows = ["  ", *(row.replace(",", ", ") for row in ROWS), ",,,,"]
+    assert backfill(company, rows, "\ufeffID, Customer ,Net amount,VAT rate,Order") == first
+
+
+@pytest.mark.parametrize(
+    "header", [HEADER.replace(",", ";"), "Invoices of 2025", "", f"{HEADER},Order"]
+)
+def test_a_wrong_header_is_named_as_the_cause(backfill, company, header):
+    with pytest.raises(CommandError, match=r"first line must name the column \w+ once"):
+        backfill(company, ROWS, header)
     assert not Invoice.objects.exists()
 
 

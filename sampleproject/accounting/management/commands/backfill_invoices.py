@@ -54,14 +54,23 @@ def read_rows(file: Path) -> dict[str, dict[str, Any]]:
     """The rows by id. The whole file is checked before anything is issued."""
     try:
         with file.open(newline="", encoding="utf-8-sig") as lines:
-            records = list(csv.DictReader(lines))
+            header, *records = list(csv.reader(lines, skipinitialspace=True)) or [[]]
     except (OSError, UnicodeError, csv.Error) as error:
         raise CommandError(f"Cannot read {file}: {error}") from error
+    columns = [name.strip().lower().replace(" ", "_") for name in header]
+    for name, field in RowForm.base_fields.items():
+        if columns.count(name) > 1 or (field.required and name not in columns):
+            raise CommandError(
+                f"The first line must name the column {name} once, with commas between the "
+                f"columns. It has {header}."
+            )
     rows: dict[str, dict[str, Any]] = {}
     for position, record in enumerate(records, start=1):
-        if None in record:
+        if not "".join(record).strip():
+            continue
+        if len(record) > len(columns):
             raise CommandError(f"Row {position} has more values than the file has columns.")
-        form = RowForm(record)
+        form = RowForm(dict(zip(columns, record, strict=False)))
         if not form.is_valid():
             problems = " ".join(f"{name}: {errors[0]}" for name, errors in form.errors.items())
             raise CommandError(f"Row {position} is invalid. {problems}")
