@@ -77,8 +77,12 @@ def send_each(keys):
     answers = []
 
     def is_answered(key):
-        answers.append(send("view", key))
-        return answers[-1].outcome != IN_FLIGHT
+        answer = send("view", key)
+        # Locking a row that exists reads its index page, which the other client's key shares.
+        if books.is_serializable() and "read/write dependencies among" in answer.error:
+            return False
+        answers.append(answer)
+        return answer.outcome != IN_FLIGHT
 
     for key in keys:
         stage.wait_until(partial(is_answered, key), "an answer")
@@ -96,7 +100,8 @@ def test_expired_keys_that_are_used_again_during_the_purge_run_once_and_are_kept
     *batches, _ = crowd([*clients, partial(purge_until_the_requests_end, 2)], 3).results()
 
     answers = [answer for batch in batches for answer in batch]
-    assert {answer.outcome for answer in answers} <= {RAN, REPLAYED, IN_FLIGHT}, answers
+    for answer in answers:
+        assert answer.outcome in (RAN, REPLAYED, IN_FLIGHT), answer.error
     for key in keys:
         ((_, ticket),) = books.effects(key)
         assert send("view", key) == (REPLAYED, ticket, "")

@@ -179,11 +179,6 @@ def place(order, key):
     return attempt.ticket, work.pay_once(key, 10, new_attempt(key, "hold"))
 
 
-def is_serializable():
-    level = connection.settings_dict["OPTIONS"].get("isolation_level")
-    return getattr(level, "name", None) == "SERIALIZABLE"
-
-
 def place_and_repeat(order, key, atomic):
     results = []
 
@@ -195,7 +190,7 @@ def place_and_repeat(order, key, atomic):
             stage.mark("refused")
             return False
         except OperationalError as error:
-            if is_serializable() and error.__cause__.sqlstate == "40001":
+            if books.is_serializable() and error.__cause__.sqlstate == "40001":
                 return False  # At this level any commit may fail, and callers must retry.
             raise
         results.append(result)
