@@ -13,7 +13,6 @@ from django_idempotency.databases import TABLES, key_model, table_for, write_ali
 if TYPE_CHECKING:
     from django_idempotency.databases.table import Table
 
-BATCH_SIZE = 1000
 # A purge that keeps losing races leaves the rest to its next run.
 MAX_LOST_RACES = 3
 
@@ -58,7 +57,7 @@ def _delete_expired(table: Table) -> int:
     now, deleted = timezone.now(), 0
     for _ in range(MAX_LOST_RACES):
         try:
-            for count in table.delete_expired(now, BATCH_SIZE):
+            for count in table.delete_expired(now):
                 deleted += count
             break
         except DatabaseError as error:

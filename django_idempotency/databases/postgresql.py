@@ -101,6 +101,8 @@ def _as_text(values: dict[str, Any]) -> dict[str, str]:
 
 
 class PostgreSQLTable(Table):
+    purge_batch = 5000  # A delete here leaves the indexes to the vacuum, so it is quick.
+
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
         # SERIALIZABLE tracks reads by index page, so looking a key up inside a transaction would
@@ -148,10 +150,11 @@ class PostgreSQLTable(Table):
             if self.serializable or not cursor.rowcount:  # The work may erase its own scope.
                 cursor.execute(UPSERT, new_row(identity) | row._asdict())
 
-    def delete_expired(self, now: datetime, batch_size: int) -> Iterator[int]:
+    def delete_expired(self, now: datetime) -> Iterator[int]:
         start = "-infinity"
         while True:
-            count, start = self._fetch(PURGE, {"start": start, "now": now, "limit": batch_size})
+            bounds = {"start": start, "now": now, "limit": self.purge_batch}
+            count, start = self._fetch(PURGE, bounds)
             if not count:
                 return
             yield count

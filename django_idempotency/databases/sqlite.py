@@ -35,8 +35,8 @@ class SQLiteTable(Table):
     def lock(self, identity: Identity, *, registered: bool) -> Row:
         return Row() if self.insert(identity) else super().lock(identity, registered=True)
 
-    def delete_expired(self, now: datetime, batch_size: int) -> Iterator[int]:
-        batch = self.keys().filter(expires_at__lte=now).values("id")[:batch_size]
+    def delete_expired(self, now: datetime) -> Iterator[int]:
+        batch = self.keys().filter(expires_at__lte=now).values("id")[: self.purge_batch]
         while count := self.keys().filter(id__in=batch)._raw_delete(self.connection.alias):
             yield count
 

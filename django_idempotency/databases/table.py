@@ -25,6 +25,8 @@ UNFINISHED_RETENTION = timedelta(days=1)
 class Table(ABC):
     # Whether a statement that lost a race may keep the caller's transaction from committing.
     serializable = False
+    # Few enough to delete well within the time that a request waits for an expired row.
+    purge_batch = 1000
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -88,13 +90,13 @@ class Table(ABC):
             self.insert(identity)
             keys.update(**values)
 
-    def delete_expired(self, now: datetime, batch_size: int) -> Iterator[int]:
+    def delete_expired(self, now: datetime) -> Iterator[int]:
         """Delete the expired rows that nobody holds, giving the count of each batch."""
         expired = self.keys().filter(expires_at__lte=now).order_by("expires_at")
         unlocked = expired.select_for_update(skip_locked=True)
         while True:
             with transaction.atomic(using=self.connection.alias):
-                ids = list(unlocked.values_list("id", flat=True)[:batch_size])
+                ids = list(unlocked.values_list("id", flat=True)[: self.purge_batch])
                 if not ids:
                     return
                 count = self.delete_locked(ids, now)

@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_idempotency import FOREVER, current_operation, once
 from django_idempotency.core import purge
+from django_idempotency.databases import table_for
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.tasks import purge_expired_keys
 
@@ -36,7 +37,7 @@ def test_the_task_deletes_expired_keys_on_every_database_and_counts_them():
 
 
 def test_keys_that_expire_at_one_instant_all_go_in_short_batches(monkeypatch):
-    monkeypatch.setattr(purge, "BATCH_SIZE", 2)
+    monkeypatch.setattr(type(table_for("default")), "purge_batch", 2)
     with time_machine.travel(1_900_000_000, tick=False) as clock:
         store(*"abcde", retention=60)
         clock.shift(60)

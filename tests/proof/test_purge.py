@@ -9,6 +9,7 @@ import pytest
 from django.utils import timezone
 
 from django_idempotency.core import purge as purging
+from django_idempotency.databases import table_for
 from django_idempotency.models import IdempotencyKey
 from tests.proof import books, stage
 from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, send
@@ -31,7 +32,7 @@ class ExpiredKeyFactory(factory.django.DjangoModelFactory):
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch, configure):
     configure()
-    monkeypatch.setattr(purging, "BATCH_SIZE", 10)
+    monkeypatch.setattr(type(table_for("default")), "purge_batch", 10)
 
 
 def leave_expired_keys(count):
