@@ -85,14 +85,18 @@ UPSERT = (
 )
 
 # Each batch starts where the last one ended, not among the index entries of deleted rows.
+# RETURNING would fetch each row again, so the locked rows are counted instead.
 PURGE = f"""
-WITH deleted AS (
-  DELETE FROM {TABLE} WHERE expires_at <= %(now)s AND ctid = ANY (ARRAY(
-    SELECT ctid FROM {TABLE} WHERE expires_at BETWEEN %(start)s AND %(now)s
+WITH batch AS (
+  SELECT array_agg(ctid) AS places, count(*) AS size, max(expires_at) AS last FROM (
+    SELECT ctid, expires_at FROM {TABLE} WHERE expires_at BETWEEN %(start)s AND %(now)s
     ORDER BY expires_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-  )) RETURNING expires_at
+  ) AS locked
+), deleted AS (
+  DELETE FROM {TABLE}
+  WHERE ctid = ANY ((SELECT places FROM batch)::tid[]) AND expires_at <= %(now)s
 )
-SELECT count(*), max(expires_at) FROM deleted"""
+SELECT size, last FROM batch"""
 
 
 def _as_text(values: dict[str, Any]) -> dict[str, str]:
@@ -151,12 +155,10 @@ class PostgreSQLTable(Table):
                 cursor.execute(UPSERT, new_row(identity) | row._asdict())
 
     def delete_expired(self, now: datetime) -> Iterator[int]:
-        start = "-infinity"
-        while True:
+        count, start = self.purge_batch, "-infinity"
+        while count == self.purge_batch:
             bounds = {"start": start, "now": now, "limit": self.purge_batch}
             count, start = self._fetch(PURGE, bounds)
-            if not count:
-                return
             yield count
 
     def _fetch(self, sql: str, params: object) -> tuple[Any, ...]:
