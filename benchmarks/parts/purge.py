@@ -17,7 +17,7 @@ from benchmarks.rounds import WARM_UP
 
 def add_arguments(group: _ArgumentGroup) -> None:
     group.add_argument("--expired", type=int, default=1_000_000, help="keys to purge")
-    group.add_argument("--purge-rounds", type=int, default=3, help="each on fresh copies")
+    group.add_argument("--purge-rounds", type=int, default=5, help="each on fresh copies")
     group.add_argument("--quiet-requests", type=int, default=1000, help="before each purge")
 
 
