@@ -42,7 +42,7 @@ def _speed(lab: Lab, keys: int, rounds: int) -> dict[str, Any]:
         for worker in (empty, full):
             worker.call("run", kinds=["first"], count=replayed)
         fill(full, keys, expired=False)
-        kinds = ["first", "replay"]
+        kinds = ["first", "replay", "recent replay"]
         times = take_turns(dict.fromkeys([empty, full], kinds), rounds, REQUESTS)
         for worker in (empty, full):
             worker.verify()

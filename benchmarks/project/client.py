@@ -12,6 +12,9 @@ from benchmarks.project import wsgi
 from benchmarks.project.settings import CONTENDER
 from benchmarks.workload import BODY, PATH, TOKENS
 
+REPLAYS = ("replay", "recent replay")
+RECENT = 16  # A recent replay is of one of this many newest keys.
+
 
 def environ(body: IO[bytes], length: int, content_type: str) -> dict[str, Any]:
     return {
@@ -37,24 +40,28 @@ class Client:
             "no key": wsgi.contender,
             "first": wsgi.contender,
             "replay": wsgi.contender,
+            "recent replay": wsgi.contender,
         }
         self.sent: Counter[str] = Counter()
         self.answered: deque[tuple[dict[str, str], object]] = deque()
 
     def send(self, kind: str) -> float:
         """Send one request, and give the seconds it took. A replay is of the oldest unused key."""
+        is_replay = kind in REPLAYS
         if kind == "replay":
             headers, expected = self.answered.popleft()
+        elif is_replay:
+            headers, expected = self.answered[-1 - self.sent[kind] % RECENT]
         else:
             headers = {"HTTP_AUTHORIZATION": TOKENS[self.sent[kind] % len(TOKENS)]}
             if kind == "first":
                 headers["HTTP_IDEMPOTENCY_KEY"] = str(uuid.uuid4())
         seconds, status, body = self._call(self.applications[kind], headers)
-        if status != (CONTENDER.replay_status if kind == "replay" else 201):
+        if status != (CONTENDER.replay_status if is_replay else 201):
             raise RuntimeError(f"A {kind} request got {status}: {body[:500]!r}")
         if kind == "first":
             self.answered.append((headers, json.loads(body)))
-        elif kind == "replay" and json.loads(body) != expected:
+        elif is_replay and json.loads(body) != expected:
             raise RuntimeError(f"A replay gave {body!r}, not {expected!r}.")
         self.sent[kind] += 1
         return seconds

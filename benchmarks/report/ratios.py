@@ -1,5 +1,6 @@
 """The table of contenders, and the targets that are read from it."""
 
+from operator import itemgetter
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS, PEERS, REDIS, US
@@ -53,10 +54,11 @@ def _targets(result: dict[str, Any]) -> list[list[str]]:
         ("replay", "Replay", "peer", peers),
     ):
         if rivals:
-            best = min(measured[rival.name][kind]["median"] for rival in rivals)
-            rows.append(
-                target(figure, measured[US.name][kind]["median"], best, why=f"best {group}")
-            )
+            ours = measured[US.name][kind]
+            best = min((measured[each.name][kind] for each in rivals), key=itemgetter("median"))
+            rows.append(target(figure, ours["median"], best["median"], why=f"best {group}"))
+            if ours["low"] <= best["high"] and best["low"] <= ours["high"]:
+                rows[-1][-1] = "level"  # The run cannot tell them apart.
     for kind, figure in (("first", "First request"), ("replay", "Replay")):
         rows.append(target(figure, measured[US.name][kind]["median"], AIMS[kind], why="the aim"))
     if "no key" in result:

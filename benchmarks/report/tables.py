@@ -15,9 +15,14 @@ KINDS = {"bare": "Bare view", "first": "First request", "replay": "Replay"}
 
 def scale(result: dict[str, Any]) -> str:
     key = result["size"]
+    labels = {
+        "first": "First request",
+        "recent replay": "Replay of a recent key",
+        "replay": "Replay of an old key",
+    }
     rows = [
-        target(f"{KINDS[kind]}, full table over empty", result[kind]["median"], 1.2)
-        for kind in ("first", "replay")
+        target(f"{label}, full table over empty", result[kind]["median"], 1.2)
+        for kind, label in labels.items()
     ]
     beyond = key["table"] + key["indexes"] - key["response"]
     rows.append(target("A key beyond its response", beyond, 500, "{:.0f} bytes"))
