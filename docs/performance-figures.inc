@@ -5,66 +5,67 @@
 =========================================  =================  =================  =========  ======
 Contender                                  First request      Replay             Bare view  Django
 =========================================  =================  =================  =========  ======
-bare view plus one INSERT (the floor)      1.25 [1.18, 1.34]                     1.63 ms    6.1.4
-django-idempotency-key, Redis              1.86 [1.74, 2.01]  0.67 [0.61, 0.72]  1.73 ms    6.1.4
-idemkit, Redis                             2.10 [1.99, 2.22]  0.57 [0.50, 0.63]  1.86 ms    6.1.4
-django-idempotency, ATOMIC_REQUESTS        2.13 [2.01, 2.36]  0.52 [0.47, 0.55]  2.36 ms    6.1.4
-justonce, Django store, inside atomic      2.14 [1.97, 2.31]  1.09 [1.04, 1.15]  1.58 ms    6.1.4
-bare view plus a claim's three statements  2.26 [2.13, 2.41]  0.39 [0.35, 0.42]  1.64 ms    6.1.4
-django-idempotency                         2.76 [2.58, 2.87]  0.58 [0.50, 0.61]  1.71 ms    6.1.4
-django-idempotency, prepared statements    2.82 [2.59, 3.16]  0.54 [0.49, 0.59]  1.54 ms    6.1.4
-idemkit, PostgreSQL                        3.32 [3.07, 3.64]  1.17 [1.05, 1.32]  1.85 ms    6.1.4
-drf-idempotency                            3.72 [3.39, 3.91]  0.87 [0.83, 0.92]  1.63 ms    5.2.20
-djangorestframework-idempotency-key        4.53 [4.12, 4.79]  1.83 [1.74, 2.00]  1.88 ms    6.1.4
-drf-idempotencykey                         5.53 [5.15, 5.82]  2.87 [2.61, 3.00]  1.67 ms    6.1.4
+bare view plus one INSERT (the floor)      1.21 [1.17, 1.23]                     1.52 ms    6.1.4
+django-idempotency-key, Redis              1.92 [1.80, 1.98]  0.70 [0.67, 0.72]  1.51 ms    6.1.4
+idemkit, Redis                             2.12 [2.03, 2.22]  0.59 [0.57, 0.62]  1.50 ms    6.1.4
+justonce, Django store, inside atomic      2.12 [2.04, 2.17]  1.15 [1.11, 1.18]  1.50 ms    6.1.4
+bare view plus a claim's three statements  2.24 [2.19, 2.28]  0.39 [0.36, 0.40]  1.60 ms    6.1.4
+django-idempotency, ATOMIC_REQUESTS        2.35 [2.22, 2.40]  0.57 [0.55, 0.60]  1.99 ms    6.1.4
+django-idempotency, prepared statements    2.58 [2.49, 2.70]  0.54 [0.52, 0.56]  1.42 ms    6.1.4
+django-idempotency                         2.68 [2.60, 2.76]  0.59 [0.56, 0.61]  1.56 ms    6.1.4
+idemkit, PostgreSQL                        3.40 [3.25, 3.51]  1.22 [1.18, 1.27]  1.53 ms    6.1.4
+drf-idempotency                            3.69 [3.56, 3.85]  0.89 [0.86, 0.92]  1.44 ms    5.2.20
+djangorestframework-idempotency-key        4.51 [4.40, 4.79]  1.86 [1.79, 1.95]  1.47 ms    6.1.4
+drf-idempotencykey                         5.34 [5.14, 5.67]  2.63 [2.54, 2.77]  1.49 ms    6.1.4
 =========================================  =================  =================  =========  ======
 
-60 rounds of 15 requests. The brackets hold each median's 95% confidence interval.
+150 rounds of 15 requests. The brackets hold each median's 95% confidence interval.
 
 =============  ========  ============================  ==========
 Figure         Measured  Target                        Result
 =============  ========  ============================  ==========
-First request  2.76      under 2.14 (best SQL peer)    **missed**
-First request  2.76      under 1.86 (best Redis peer)  **missed**
-First request  2.76      under 1.50 (the aim)          **missed**
-Replay         0.58      under 0.57 (best peer)        **missed**
-Replay         0.58      under 0.50 (the aim)          **missed**
-No key         +3.7%     under +2.0%                   **missed**
+First request  2.68      under 2.12 (best SQL peer)    **missed**
+First request  2.68      under 1.92 (best Redis peer)  **missed**
+First request  2.68      under 1.50 (the aim)          **missed**
+Replay         0.59      under 0.59 (best peer)        level
+Replay         0.59      under 0.50 (the aim)          **missed**
+No key         +3.2%     under +2.0%                   **missed**
 =============  ========  ============================  ==========
 
-With no key, the ratio is 1.037 [1.016, 1.057]. The control, a second copy of the bare view,
-measures 1.007 [0.985, 1.028].
+With no key, the ratio is 1.032 [1.022, 1.044]. The control, a second copy of the bare view,
+measures 0.999 [0.988, 1.010].
 
 .. end table
 
 .. begin scale
 
-====================================  =========  ===============  ======
-Figure                                Measured   Target           Result
-====================================  =========  ===============  ======
-First request, full table over empty  1.04       under 1.20       met
-Replay, full table over empty         1.08       under 1.20       met
-A key beyond its response             454 bytes  under 500 bytes  met
-====================================  =========  ===============  ======
+=============================================  =========  ===============  ==========
+Figure                                         Measured   Target           Result
+=============================================  =========  ===============  ==========
+First request, full table over empty           1.06       under 1.20       met
+Replay of a recent key, full table over empty  1.01       under 1.20       met
+Replay of an old key, full table over empty    1.24       under 1.20       **missed**
+A key beyond its response                      450 bytes  under 500 bytes  met
+=============================================  =========  ===============  ==========
 
-The full table held 10,000,000 keys in 4.93 GB; the empty one ended with the run's own 2,778.
-Over 10,000 requests, a key took 394 bytes of table and 215 of indexes, of which 155 were the stored response.
+The full table held 10,000,000 keys in 4.93 GB; the empty one ended with the run's own 6,618.
+Over 10,000 requests, a key took 394 bytes of table and 211 of indexes, of which 155 were the stored response.
 
 .. end scale
 
 .. begin purge
 
-=====================================  ========  ==========  ==========
+=====================================  ========  ==========  ======
 Figure                                 Measured  Target      Result
-=====================================  ========  ==========  ==========
-Time, over one bare DELETE             3.20      under 3.00  **missed**
-Live p99, during over before           1.35      under 2.00  met
+=====================================  ========  ==========  ======
+Time, over one bare DELETE             2.50      under 3.00  met
+Live p99, during over before           1.00      under 2.00  met
 Peak memory, over a tenth of the keys  1.00      under 1.10  met
-=====================================  ========  ==========  ==========
+=====================================  ========  ==========  ======
 
-The purge took 3.70 s for 1,000,000 keys, and the DELETE 1.14 s (medians of 3).
-The p99 was 10.23 ms before (3,000 requests) and 13.78 ms during (2,180).
-The process peaked at 59.4 MB. The purge's own Python objects peaked at 150 KB, and at 79.8 KB for a tenth of the keys.
+The purge took 2.93 s for 1,000,000 keys, and the DELETE 1.23 s (medians of 5).
+The p99 was 29.62 ms before (5,000 requests) and 29.67 ms during (1,880).
+The process peaked at 59.3 MB. The purge's own Python objects peaked at 90.6 KB, and at 70.3 KB for a tenth of the keys.
 
 .. end purge
 
@@ -73,19 +74,19 @@ The process peaked at 59.4 MB. The purge's own Python objects peaked at 150 KB, 
 ==============  =========  =======  ===========
 Body            Time       A byte   Peak memory
 ==============  =========  =======  ===========
-JSON, 1 KB      0.08 ms    82.1 ns  7.63 KB
-JSON, 9.91 KB   0.40 ms    40.4 ns  63.2 KB
-JSON, 99 KB     5.26 ms    53.2 ns  748 KB
-JSON, 990 KB    54.22 ms   54.8 ns  7.71 MB
-JSON, 1.98 MB   124.72 ms  63.0 ns  15.4 MB
-Upload, 10 MB   20.30 ms   2.0 ns   206 KB
-Upload, 100 MB  182.74 ms  1.8 ns   206 KB
+JSON, 1 KB      0.05 ms    50.5 ns  7.63 KB
+JSON, 9.91 KB   0.64 ms    64.6 ns  63.2 KB
+JSON, 99 KB     6.31 ms    63.7 ns  748 KB
+JSON, 990 KB    60.87 ms   61.5 ns  7.71 MB
+JSON, 1.98 MB   119.84 ms  60.5 ns  15.4 MB
+Upload, 10 MB   19.36 ms   1.9 ns   206 KB
+Upload, 100 MB  179.98 ms  1.8 ns   206 KB
 ==============  =========  =======  ===========
 
 ===============================================  ========  ===================  ======
 Figure                                           Measured  Target               Result
 ===============================================  ========  ===================  ======
-JSON: time a byte, largest body over cheapest    1.56      under 2.00 (linear)  met
+JSON: time a byte, largest body over cheapest    1.20      under 2.00 (linear)  met
 Upload: time a byte, largest body over cheapest  1.00      under 2.00 (linear)  met
 ===============================================  ========  ===================  ======
 
@@ -96,10 +97,10 @@ Upload: time a byte, largest body over cheapest  1.00      under 2.00 (linear)  
 =====================================  =================  ================  ============
 Server                                 Requests a second  Of the bare view  Refused
 =====================================  =================  ================  ============
-bare view                              746                100%              none
-django-idempotency                     366                51%               none
-django-idempotency-key, Redis          458                64%               391 with 423
-justonce, Django store, inside atomic  462                63%               none
+bare view                              657                100%              none
+django-idempotency                     331                50%               none
+django-idempotency-key, Redis          403                64%               423 with 423
+justonce, Django store, inside atomic  422                65%               none
 =====================================  =================  ================  ============
 
 2 sync workers and 4 clients.
@@ -111,48 +112,48 @@ justonce, Django store, inside atomic  462                63%               none
 ==================  ======================  ========  ==========
 django-idempotency  Step                    Time      Bare views
 ==================  ======================  ========  ==========
-Bare view           all                     2,319 µs  1.00
-\                   INSERT (the view's)     712 µs    0.31
-\                   COMMIT                  630 µs    0.27
-\                   Python                  978 µs    0.42
-First request       all                     5,670 µs  2.44
-\                   key: INSERT             1,014 µs  0.44
-\                   key: SELECT FOR UPDATE  585 µs    0.25
-\                   SAVEPOINT               185 µs    0.08
-\                   INSERT (the view's)     387 µs    0.17
-\                   RELEASE SAVEPOINT       185 µs    0.08
-\                   key: UPDATE             488 µs    0.21
-\                   COMMIT                  671 µs    0.29
-\                   Python                  2,154 µs  0.93
-Replay              all                     1,166 µs  0.50
-\                   key: INSERT             506 µs    0.22
-\                   Python                  660 µs    0.28
+Bare view           all                     3,172 µs  1.00
+\                   INSERT (the view's)     1,031 µs  0.33
+\                   COMMIT                  902 µs    0.28
+\                   Python                  1,239 µs  0.39
+First request       all                     7,863 µs  2.48
+\                   key: INSERT             1,427 µs  0.45
+\                   key: SELECT FOR UPDATE  998 µs    0.31
+\                   SAVEPOINT               361 µs    0.11
+\                   INSERT (the view's)     598 µs    0.19
+\                   RELEASE SAVEPOINT       355 µs    0.11
+\                   key: UPDATE             660 µs    0.21
+\                   COMMIT                  914 µs    0.29
+\                   Python                  2,550 µs  0.80
+Replay              all                     1,447 µs  0.46
+\                   key: INSERT             694 µs    0.22
+\                   Python                  753 µs    0.24
 ==================  ======================  ========  ==========
 
 ===================================  =======================  ========  ==========
 django-idempotency, ATOMIC_REQUESTS  Step                     Time      Bare views
 ===================================  =======================  ========  ==========
-Bare view                            all                      1,683 µs  1.00
-\                                    SAVEPOINT                226 µs    0.13
-\                                    INSERT (the view's)      242 µs    0.14
-\                                    RELEASE SAVEPOINT        125 µs    0.07
-\                                    COMMIT                   339 µs    0.20
-\                                    Python                   751 µs    0.45
-First request                        all                      3,715 µs  2.21
-\                                    key: SELECT              345 µs    0.20
-\                                    SAVEPOINT                117 µs    0.07
-\                                    key: INSERT, FOR UPDATE  480 µs    0.29
-\                                    SAVEPOINT                124 µs    0.07
-\                                    INSERT (the view's)      231 µs    0.14
-\                                    RELEASE SAVEPOINT        123 µs    0.07
-\                                    key: UPDATE              308 µs    0.18
-\                                    RELEASE SAVEPOINT        123 µs    0.07
-\                                    COMMIT                   407 µs    0.24
-\                                    Python                   1,458 µs  0.87
-Replay                               all                      979 µs    0.58
-\                                    key: SELECT              333 µs    0.20
-\                                    COMMIT                   120 µs    0.07
-\                                    Python                   526 µs    0.31
+Bare view                            all                      3,840 µs  1.00
+\                                    SAVEPOINT                744 µs    0.19
+\                                    INSERT (the view's)      598 µs    0.16
+\                                    RELEASE SAVEPOINT        359 µs    0.09
+\                                    COMMIT                   787 µs    0.20
+\                                    Python                   1,352 µs  0.35
+First request                        all                      7,968 µs  2.08
+\                                    key: SELECT              1,000 µs  0.26
+\                                    SAVEPOINT                358 µs    0.09
+\                                    key: INSERT, FOR UPDATE  923 µs    0.24
+\                                    SAVEPOINT                353 µs    0.09
+\                                    INSERT (the view's)      552 µs    0.14
+\                                    RELEASE SAVEPOINT        370 µs    0.10
+\                                    key: UPDATE              684 µs    0.18
+\                                    RELEASE SAVEPOINT        357 µs    0.09
+\                                    COMMIT                   897 µs    0.23
+\                                    Python                   2,474 µs  0.64
+Replay                               all                      2,200 µs  0.57
+\                                    key: SELECT              947 µs    0.25
+\                                    COMMIT                   360 µs    0.09
+\                                    Python                   893 µs    0.23
 ===================================  =======================  ========  ==========
 
 .. end profile
@@ -164,6 +165,6 @@ Replay                               all                      979 µs    0.58
 :PostgreSQL: 15.18, fsync = on, synchronous_commit = on, shared_buffers = 128MB, max_wal_size = 1GB
 :Libraries: Django 6.1.4, djangorestframework 3.18.3, psycopg-binary 3.3.11, gunicorn 27.0.1
 :Peers: ``django-idempotency-key==1.3.0``, ``djangorestframework-idempotency-key==1.0.3``, ``drf-idempotency==1.0.0``, ``drf-idempotencykey==0.2.0``, ``idemkit[redis,postgres]==1.0.2``, ``justonce[django]==0.2.0``
-:Conditions: a round trip took 0.11 ms and a durable commit 0.81 ms; the load average at the start was 4.0
+:Conditions: a round trip took 0.12 ms and a durable commit 0.36 ms; the load average at the start was 0.8
 
 .. end machine
