@@ -1,15 +1,18 @@
 """The database goes away: cut connections, restarts, and workers frozen until it gives them up."""
 
+import re
+import threading
 import time
 from itertools import count
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
-from tests.proof import books, stage
+from tests.proof import books, stage, work
 from tests.proof.entrances import FAILED, IN_FLIGHT, RAN, REPLAYED, send
 from tests.proof.points import at_every_point
 from tests.support import servers
+from tests.testapp.models import Payment
 
 pytestmark = pytest.mark.single
 
@@ -23,10 +26,27 @@ AFTERMATHS = [
     "hold_in_a_block",
 ]
 
+# The settings that docs/guarantees.rst recommends, each at one second.
+IDLE_TIMEOUTS = {
+    "postgresql": "idle_in_transaction_session_timeout=1000",
+    "mariadb": "idle_transaction_timeout=1",
+    "mysql": "wait_timeout=1",
+}
+QUERY_TIMEOUTS = {
+    "postgresql": ["client_connection_check_interval=1000", "statement_timeout=1000"],
+    "mariadb": ["max_statement_time=1"],
+    "mysql": ["max_execution_time=1000"],
+}
 
-@pytest.fixture(scope="module", params=["postgresql", "mariadb"])
-def server(request):
-    with getattr(servers, request.param)() as started:
+
+@pytest.fixture(scope="module", params=["postgresql", "mariadb", "mysql"])
+def product(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def server(product):
+    with getattr(servers, product)() as started:
         yield started
 
 
@@ -121,11 +141,11 @@ def test_a_connection_cut_at_any_point_leaves_the_retry_one_effect(
 
 @pytest.mark.parametrize("aftermath", ["", "swallow_a_block swallow_a_block"])
 def test_a_frozen_worker_that_the_database_gave_up_on_cannot_commit_when_thawed(
-    server, observer, fork, aftermath
+    product, server, observer, fork, aftermath
 ):
     frozen = fork(server.url)
     session = frozen.call(session_id)
-    frozen.start(send, "view", cues=f"time_out hold {aftermath}")
+    frozen.start(send, "view", cues=f"{IDLE_TIMEOUTS[product]} hold {aftermath}")
     stage.wait("gate")
     frozen.freeze()
 
@@ -151,6 +171,72 @@ def test_a_frozen_worker_keeps_its_key_while_the_database_has_no_timeout(server,
     frozen.thaw()
     first = frozen.result()
     assert observer.call(books.effects) == [("payment", first.ticket)]
+
+
+def keep_a_payment_locked():
+    Payment.objects.create(reference="busy", amount=0)
+    with transaction.atomic():
+        work.lock_the_busy_payment()
+        stage.mark("locked")
+        threading.Event().wait()  # Until the test kills this worker.
+
+
+def is_queueing(session):
+    sql = "SELECT info FROM information_schema.processlist WHERE id = %s"
+    if connection.vendor == "postgresql":
+        sql = "SELECT query FROM pg_stat_activity WHERE pid = %s AND wait_event_type = 'Lock'"
+    # The only locking read of a payment; the claim's own is on another table.
+    return any(re.search("payment.*FOR UPDATE", text or "") for (text,) in books.query(sql, session))
+
+
+@pytest.fixture
+def blocker(server, observer, fork):
+    worker = fork(server.url).start(keep_a_payment_locked)
+    stage.wait("locked")
+    return worker
+
+
+@pytest.fixture
+def kill_in_mid_query(server, observer, blocker, fork):
+    def kill(key, timeout=""):
+        """Gives the session that the worker leaves behind."""
+        worker, gate = fork(server.url), stage.count("gate")
+        session = worker.call(session_id)
+        worker.start(send, "view", key, f"{timeout} queue")
+        stage.wait_until(
+            # On a stalled machine the timeout may come first, and the worker go on to the gate.
+            lambda: observer.call(is_queueing, session) or stage.count("gate") > gate,
+            "the query",
+        )
+        worker.kill()
+        return session
+
+    return kill
+
+
+def test_a_worker_killed_in_mid_query_keeps_its_key_until_the_query_ends(
+    observer, blocker, kill_in_mid_query
+):
+    session = kill_in_mid_query("K")
+
+    assert observer.call(send, "view").outcome == IN_FLIGHT
+
+    blocker.kill()
+    observer.call(await_end, session)
+    retry = observer.call(send, "view")
+    assert observer.call(books.effects) == [("payment", retry.ticket)]
+
+
+def test_a_query_timeout_frees_the_key_of_a_worker_killed_in_mid_query(
+    product, observer, kill_in_mid_query
+):
+    for number, timeout in enumerate(QUERY_TIMEOUTS[product]):
+        key = f"K{number}"
+        observer.call(await_end, kill_in_mid_query(key, timeout))
+
+        retry = observer.call(send, "view", key)
+
+        assert observer.call(books.effects, key) == [("payment", retry.ticket)], timeout
 
 
 def send_until_told_to_stop():

@@ -23,7 +23,7 @@ celery = Celery(set_as_current=False, broker="memory://", fixups=[])
 class Attempt(NamedTuple):
     key: str
     ticket: int
-    # What to do after the write, as names from CUES.
+    # What to do after the write, as names from CUES or as setting=value for the session.
     cues: str = ""
 
 
@@ -35,7 +35,10 @@ def pay(attempt, part="payment"):
     write(attempt, part)
     stage.mark("ran", attempt.key)
     for cue in attempt.cues.split():
-        CUES[cue](attempt)
+        if "=" in cue:
+            _set(*cue.split("="))
+        else:
+            CUES[cue](attempt)
     return attempt.ticket
 
 
@@ -87,17 +90,26 @@ def _hold_in_a_block(attempt):
         Payment.objects.exists()
 
 
-def _time_out(attempt):
-    """Set last, so that a slow machine cannot trip the timeout before the worker is frozen."""
+def _queue(attempt):
+    """Stay in a query for as long as someone else locks the payment called "busy"."""
+    with suppress(Error):
+        lock_the_busy_payment()
+    stage.hold()
+
+
+def lock_the_busy_payment():
+    busy = Payment.objects.get(reference="busy")
+    Payment.objects.select_for_update().get(id=busy.id)
+
+
+def _set(name, value):
+    """A timeout comes late, so that a slow machine cannot trip it before the worker is stopped."""
     with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            cursor.execute("SET idle_in_transaction_session_timeout = '1s'")
-        else:
-            cursor.execute("SET idle_transaction_timeout = 1")
+        cursor.execute(f"SET {name} = {value}")
 
 
 CUES = {
-    "time_out": _time_out,
+    "queue": _queue,
     "hold": lambda attempt: stage.hold(),
     "hold_in_a_block": _hold_in_a_block,
     "fail": _fail,
