@@ -61,21 +61,26 @@ WITH added AS (
 )
 SELECT {FOR_REPLAY} FROM {TABLE} WHERE id = %(id)s"""
 
-# Each part reads the one before it, which orders them: note the caller's timeout, insert under
-# ours, put theirs back, and lock the row if it was there already.
+# An insert in an open transaction. Each part reads the one before it, which orders them: note the
+# caller's timeout, insert under ours, and put theirs back.
+CALLERS = "callers AS MATERIALIZED (SELECT current_setting('lock_timeout') AS timeout)"
+INSERT = f"{_insert(NEW_COLUMNS)} FROM callers WHERE timeout || {DO_NOT_WAIT} IS NOT NULL"
+RESTORE = "set_config('lock_timeout', (SELECT timeout FROM callers), true)"
+
+# The SELECT locks the row if it was there already.
 REGISTER_AND_LOCK = f"""
-WITH callers AS MATERIALIZED (SELECT current_setting('lock_timeout') AS timeout),
-added AS (
-  {_insert(NEW_COLUMNS)} FROM callers WHERE timeout || {DO_NOT_WAIT} IS NOT NULL
-  ON CONFLICT (id) DO NOTHING RETURNING 1
-),
-restored AS MATERIALIZED (
-  SELECT count(*) > 0 AS is_new, set_config('lock_timeout', (SELECT timeout FROM callers), true)
-  FROM added
-)
+WITH {CALLERS},
+added AS ({INSERT} ON CONFLICT (id) DO NOTHING RETURNING 1),
+restored AS MATERIALIZED (SELECT count(*) > 0 AS is_new, {RESTORE} FROM added)
 SELECT is_new OR created_at IS NOT NULL, {ROW} FROM restored LEFT JOIN LATERAL (
   SELECT {ROW} FROM {TABLE} WHERE id = %(id)s AND NOT is_new FOR UPDATE SKIP LOCKED
 ) AS existing ON true"""
+
+# The same without a SELECT on the table: an update that changes nothing locks the row and gives it.
+LOCK_UNTRACKED = f"""
+WITH {CALLERS},
+taken AS ({INSERT} ON CONFLICT (id) DO UPDATE SET kind = excluded.kind RETURNING {ROW})
+SELECT {ROW}, {RESTORE} FROM taken"""
 
 SAVED_COLUMNS = ["endpoint", *Row._fields]
 SAVE = f"UPDATE {TABLE} SET {', '.join(f'{name} = %s' for name in SAVED_COLUMNS)} WHERE id = %s"
@@ -140,6 +145,8 @@ class PostgreSQLTable(Table):
         return Row(*self._fetch(REGISTER, _as_text(new_row(identity))))
 
     def lock(self, identity: Identity, *, registered: bool) -> Row:
+        if self.serializable:
+            return Row._make(self._fetch(LOCK_UNTRACKED, _as_text(new_row(identity)))[:-1])
         if not registered:
             if row := self.insert(identity):
                 return row

@@ -38,7 +38,8 @@ def test_a_first_request_a_replay_and_no_key_cost_a_fixed_number_of_statements(s
         connection.transaction_mode = "IMMEDIATE"
     first = ours(api.send)
     assert len(first) == expected
-    assert any("FOR UPDATE SKIP LOCKED" in sql for sql in first) == (connection.vendor != "sqlite")
+    lock = "DO UPDATE SET kind" if table.serializable else "FOR UPDATE SKIP LOCKED"
+    assert any(lock in sql for sql in first) == (connection.vendor != "sqlite")
     assert len(ours(api.send)) == 1
     assert ours(lambda: api.send(key=None)) == []
 

@@ -63,10 +63,5 @@ def query(sql, *params):
         return list(cursor.fetchall()) if cursor.description else []
 
 
-def is_serializable():
-    level = connection.settings_dict["OPTIONS"].get("isolation_level")
-    return getattr(level, "name", None) == "SERIALIZABLE"
-
-
 def use_atomic_requests(is_on):
     connection.settings_dict["ATOMIC_REQUESTS"] = is_on

@@ -78,12 +78,8 @@ def send_each(keys):
     answers = []
 
     def is_answered(key):
-        answer = send("view", key)
-        # Locking a row that exists reads its index page, which the other client's key shares.
-        if books.is_serializable() and "read/write dependencies among" in answer.error:
-            return False
-        answers.append(answer)
-        return answer.outcome != IN_FLIGHT
+        answers.append(send("view", key))
+        return answers[-1].outcome != IN_FLIGHT
 
     for key in keys:
         stage.wait_until(partial(is_answered, key), "an answer")

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 
 import pytest
-from django.db import OperationalError, connection, transaction
+from django.db import connection, transaction
 
 from django_idempotency import once
 from django_idempotency.exceptions import KeyInFlight
@@ -69,9 +69,14 @@ def test_of_racers_with_different_payloads_one_runs_and_none_gets_its_answer(cro
     assert books.effects() == [("payment", winner.ticket)]
 
 
-@pytest.mark.parametrize("entrance", ["view", "once"])
-def test_twenty_slow_operations_with_twenty_keys_run_side_by_side(crowd, entrance):
+@pytest.mark.parametrize(
+    ("entrance", "expired"), [("view", False), ("once", False), ("view", True), ("checkout", False)]
+)
+def test_twenty_slow_operations_with_twenty_keys_run_side_by_side(crowd, entrance, expired):
     keys = [f"K{number}" for number in range(20)]
+    for key in keys if expired else []:
+        books.leave_expired(entrance, key)
+    earlier_writes, parts = stage.count("started"), books.parts_of_one_run(entrance)
     # A stalled PostgreSQL may refuse a new key while another insert extends the table.
     client = send_until_answered if connection.vendor == "postgresql" else send
 
@@ -81,8 +86,31 @@ def test_twenty_slow_operations_with_twenty_keys_run_side_by_side(crowd, entranc
 
     answers = running.results()
     assert outcomes(answers) == [RAN] * 20, answers
-    assert [books.parts(key) for key in keys] == [["payment"]] * 20
-    assert stage.count("started") == 20  # None was refused once its work had begun.
+    assert [books.parts(key) for key in keys] == [parts] * 20
+    # None was refused once its work had begun.
+    assert stage.count("started") - earlier_writes == 20 * len(parts)
+
+
+@once(key="reminder {key}")
+def remind(key):
+    """Replays the payment, and then writes."""
+    paid = work.pay_once(key, 10, new_attempt(key))
+    work.pay(new_attempt(key, "hold"), "reminder")
+    return paid
+
+
+@row_locks
+def test_operations_that_each_replay_another_run_side_by_side(fork):
+    tickets = {key: send("once", key).ticket for key in "ABCD"}
+    workers = []
+    for key in tickets:
+        workers.append(fork().start(remind, key))
+        stage.wait("gate", len(workers))
+
+    stage.release()
+
+    assert [worker.result() for worker in workers] == list(tickets.values())
+    assert [books.parts(key) for key in tickets] == [["payment", "reminder"]] * 4
 
 
 def replay_ten_times():
@@ -189,10 +217,6 @@ def place_and_repeat(order, key, atomic):
         except KeyInFlight:
             stage.mark("refused")
             return False
-        except OperationalError as error:
-            if books.is_serializable() and error.__cause__.sqlstate == "40001":
-                return False  # At this level any commit may fail, and callers must retry.
-            raise
         results.append(result)
         return len(results) == 2
 
