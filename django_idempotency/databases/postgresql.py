@@ -6,9 +6,10 @@ strands session-level ones. Nothing here outlasts its transaction.
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
-from django.db import DatabaseError
+from django.db import DatabaseError, transaction
 
 from django_idempotency.databases.rows import Held, Row
 from django_idempotency.databases.table import TABLE, Table, new_row, printable
@@ -103,6 +104,10 @@ WITH batch AS (
 )
 SELECT size, last FROM batch"""
 
+# Each alias's default isolation level, asked once in a process. One that has gone out of date costs
+# retries and nothing more: every statement here is safe at every level.
+_default_levels: dict[str, str] = {}
+
 
 def _as_text(values: dict[str, Any]) -> dict[str, str]:
     """The driver spends longer setting up to convert a type than converting it."""
@@ -112,12 +117,14 @@ def _as_text(values: dict[str, Any]) -> dict[str, str]:
 class PostgreSQLTable(Table):
     purge_batch = 5000  # A delete here leaves the indexes to the vacuum, so it is quick.
 
-    def __init__(self, connection: Any) -> None:
-        super().__init__(connection)
-        # SERIALIZABLE tracks reads by index page, so looking a key up inside a transaction would
-        # set it against unrelated keys. ON CONFLICT finds the row without being tracked.
-        options = connection.settings_dict["OPTIONS"]
-        self.serializable = options.get("isolation_level") == SERIALIZABLE
+    @cached_property
+    def serializable(self) -> bool:
+        """SERIALIZABLE tracks reads by index page, so looking a key up inside a transaction would
+        set it against unrelated keys. ON CONFLICT finds the row without being tracked.
+        """
+        if level := self.connection.settings_dict["OPTIONS"].get("isolation_level"):
+            return bool(level == SERIALIZABLE)
+        return self._default_level() == "serializable"
 
     def insert(self, identity: Identity) -> Row | None:
         is_locked, *columns = self._fetch(REGISTER_AND_LOCK, _as_text(new_row(identity)))
@@ -165,8 +172,26 @@ class PostgreSQLTable(Table):
         count, start = self.purge_batch, "-infinity"
         while count == self.purge_batch:
             bounds = {"start": start, "now": now, "limit": self.purge_batch}
-            count, start = self._fetch(PURGE, bounds)
+            count, start = self._delete_batch(bounds)
             yield count
+
+    def _delete_batch(self, bounds: dict[str, object]) -> tuple[Any, ...]:
+        if not self.connection.get_autocommit() or self._default_level() == "read committed":
+            return self._fetch(PURGE, bounds)
+        # At a stricter level, a row that another purge or a request got to first fails the batch.
+        with transaction.atomic(using=self.connection.alias), self.connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            return self._fetch(PURGE, bounds)
+
+    def _default_level(self) -> str:
+        connection = self.connection
+        if connection.alias not in _default_levels:
+            connection.validate_no_broken_transaction()
+            # On the driver's cursor, so that a user's count of queries is the same every time.
+            with connection.cursor() as wrapper, connection.wrap_database_errors:
+                wrapper.cursor.execute("SHOW default_transaction_isolation")
+                _default_levels[connection.alias] = wrapper.fetchone()[0]
+        return _default_levels[connection.alias]
 
     def _fetch(self, sql: str, params: object) -> tuple[Any, ...]:
         with self.connection.cursor() as cursor:

@@ -23,8 +23,6 @@ UNFINISHED_RETENTION = timedelta(days=1)
 
 
 class Table(ABC):
-    # Whether a statement that lost a race may keep the caller's transaction from committing.
-    serializable = False
     # Few enough to delete well within the time that a request waits for an expired row.
     purge_batch = 1000
 
@@ -33,6 +31,11 @@ class Table(ABC):
         # Row locks are re-entrant, so the database would not stop this connection from
         # running one operation inside itself.
         self.held: set[UUID] = set()
+
+    @property
+    def serializable(self) -> bool:
+        """Whether a statement that lost a race may keep the caller from committing."""
+        return False
 
     @abstractmethod
     def insert(self, identity: Identity) -> object:

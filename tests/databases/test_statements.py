@@ -5,7 +5,7 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from django_idempotency import idempotent, once
-from django_idempotency.databases import table_for
+from django_idempotency.databases import postgresql, table_for
 from django_idempotency.databases.statements import is_write
 from django_idempotency.databases.table import Table
 from tests.testapp.fixtures import COMMITS
@@ -42,6 +42,16 @@ def test_a_first_request_a_replay_and_no_key_cost_a_fixed_number_of_statements(s
     assert any(lock in sql for sql in first) == (connection.vendor != "sqlite")
     assert len(ours(api.send)) == 1
     assert ours(lambda: api.send(key=None)) == []
+
+
+@COMMITS
+@pytest.mark.vendors("postgresql")
+def test_the_first_request_of_a_process_counts_as_many_queries_as_the_next(serve):
+    api = serve(idempotent(pay))
+    postgresql._default_levels.clear()
+    vars(table_for("default")).pop("serializable", None)
+
+    assert len(ours(lambda: api.send(key="first"))) == len(ours(lambda: api.send(key="next")))
 
 
 @COMMITS

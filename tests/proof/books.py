@@ -63,5 +63,13 @@ def query(sql, *params):
         return list(cursor.fetchall()) if cursor.description else []
 
 
+def keeps_a_snapshot():
+    """Whether transactions run at PostgreSQL's REPEATABLE READ or above."""
+    if connection.vendor != "postgresql":
+        return False
+    with transaction.atomic():
+        return query("SHOW transaction_isolation") != [("read committed",)]
+
+
 def use_atomic_requests(is_on):
     connection.settings_dict["ATOMIC_REQUESTS"] = is_on

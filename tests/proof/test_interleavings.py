@@ -87,7 +87,7 @@ def test_wherever_the_purge_arrives_an_expired_key_runs_once_and_is_kept(at_ever
     for key, answer, purged in at_every_pause("view", run_the_purge, expired=True):
         where = stage.notes("paused")[-1], answer
         if answer.outcome == IN_FLIGHT:  # Its snapshot is older than the purge.
-            assert connection.settings_dict["OPTIONS"].get("isolation_level"), where
+            assert books.keeps_a_snapshot(), where
             answer = checker.call(send, "view", key)
         assert answer.outcome == RAN, where
         assert checker.call(send, "view", key) == answer._replace(outcome=REPLAYED), where

@@ -185,8 +185,8 @@ def is_queueing(session):
     sql = "SELECT info FROM information_schema.processlist WHERE id = %s"
     if connection.vendor == "postgresql":
         sql = "SELECT query FROM pg_stat_activity WHERE pid = %s AND wait_event_type = 'Lock'"
-    # The only locking read of a payment; the claim's own is on another table.
-    return any(re.search("payment.*FOR UPDATE", text or "") for (text,) in books.query(sql, session))
+    texts = [text or "" for (text,) in books.query(sql, session)]
+    return any(re.search("payment.*FOR UPDATE", text) for text in texts)
 
 
 @pytest.fixture

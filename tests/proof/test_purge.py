@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import factory
 import pytest
+from django.db import transaction
 from django.utils import timezone
 
 from django_idempotency.core import purge as purging
@@ -47,6 +48,26 @@ def test_two_purges_at_once_delete_each_expired_key_once_and_no_other(crowd):
 
     assert sum(report.deleted for report in reports) == 400
     assert [row.key for row in IdempotencyKey.objects.all()] == ["K"]
+
+
+def delete_a_key_after_the_purge_has_begun():
+    table = IdempotencyKey._meta.db_table
+    waiting = "SELECT 1 FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
+    with transaction.atomic():
+        books.query(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
+        IdempotencyKey.objects.first().delete()
+        stage.mark("locked")
+        stage.wait_until(lambda: books.query(waiting, table), "the purge")
+
+
+@pytest.mark.vendors("postgresql")
+def test_a_row_that_goes_in_mid_batch_does_not_cost_the_purge_its_batch(fork, monkeypatch):
+    monkeypatch.setattr(purging, "MAX_LOST_RACES", 1)
+    leave_expired_keys(5)
+    fork().start(delete_a_key_after_the_purge_has_begun)
+    stage.wait("locked")
+
+    assert fork().call(purging.purge).deleted == 4
 
 
 @row_locks

@@ -35,6 +35,7 @@ def sample(name, server, *arguments):
 
 
 PREPARED = "server_side_binding=true&prepare_threshold=0"
+SERIALIZABLE_BY_DEFAULT = "options=-cdefault_transaction_isolation%3Dserializable"
 # Long enough to deserve a run of their own.
 APART = ["deployment", "docs", "packaging", "proof"]
 
@@ -50,6 +51,7 @@ RUNS = [
     Run("postgresql", servers.postgresql),
     Run("postgresql-repeatable-read", servers.postgresql, "isolation_level=repeatable_read"),
     Run("postgresql-serializable", servers.postgresql, "isolation_level=serializable"),
+    Run("postgresql-default-level", servers.postgresql, SERIALIZABLE_BY_DEFAULT),
     Run("postgresql-pool-prepared", servers.postgresql, f"pool=true&{PREPARED}"),
     Run("postgresql-portable", servers.postgresql, "portable=true"),
     # PgBouncer keeps its connections open, so the test database cannot be dropped.
