@@ -15,7 +15,7 @@ from django_idempotency.core import encryption, reports
 from django_idempotency.core.lock import Claim, Contention, Lock
 from django_idempotency.core.operation import Operation
 from django_idempotency.databases import table_for
-from django_idempotency.databases.rows import Held, Row
+from django_idempotency.databases.rows import Held, ReadOnly, Row
 from django_idempotency.exceptions import KeyInFlight, KeyReentered, KeyReused, Refusal
 
 if TYPE_CHECKING:
@@ -109,10 +109,7 @@ def _keep_trying(claim: Claim, table: Table, work: Work[T], replay: Replay[T]) -
                 before = table.register(claim.identity)
             return _attempt(claim, before, work, replay)
         except Held as held:
-            if table.is_stale(held.__cause__) and not table.connection.get_autocommit():
-                _renew_snapshot(claim, table)
-            # Locked, purged or finished meanwhile: a plain read tells which.
-            after = _look_again(claim, table)
+            after = _after_losing(claim, table, held)
         now = timezone.now()
         if after and after.is_finished(now):
             return _replay(claim, after, replay)
@@ -123,6 +120,19 @@ def _keep_trying(claim: Claim, table: Table, work: Work[T], replay: Replay[T]) -
             raise KeyInFlight
         time.sleep(min(pause, remaining))
         pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def _after_losing(claim: Claim, table: Table, held: Held) -> Row | None:
+    """Locked, purged or finished meanwhile: a plain read tells which."""
+    row = _look_again(claim, table)
+    if row and row.is_finished(timezone.now()):
+        return row
+    if isinstance(held, ReadOnly):
+        raise held.error from held.error.__cause__
+    if table.is_stale(held.__cause__) and not table.connection.get_autocommit():
+        _renew_snapshot(claim, table)
+        return _look_again(claim, table)
+    return row
 
 
 def _renew_snapshot(claim: Claim, table: Table) -> None:

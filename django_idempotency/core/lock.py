@@ -151,7 +151,11 @@ class Lock:
         finally:
             try:
                 row = self._take(blocks, registered=True)
-            except Held:
+            except Held as held:
+                if held.__cause__ and self.table.error_blocks_transaction:
+                    # Work that catches the refusal may go on reading.
+                    self.block.__exit__(Held, held, None)
+                    self.block.__enter__()
                 raise KeyInFlight from None
         # A duplicate may have had the row in between, and moved the operation on.
         if not row.is_halfway() or row.steps != self.row.steps:

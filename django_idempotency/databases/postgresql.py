@@ -11,11 +11,12 @@ from typing import Any
 
 from django.db import DatabaseError, transaction
 
-from django_idempotency.databases.rows import Held, Row
+from django_idempotency.databases.rows import Held, ReadOnly, Row
 from django_idempotency.databases.table import TABLE, Table, new_row, printable
 from django_idempotency.identity import Identity
 
 LOCK_NOT_AVAILABLE = "55P03"
+READ_ONLY_TRANSACTION = "25006"
 SERIALIZATION_FAILURE = "40001"
 SERIALIZABLE = 4  # psycopg.IsolationLevel.SERIALIZABLE
 
@@ -104,8 +105,8 @@ WITH batch AS (
 )
 SELECT size, last FROM batch"""
 
-# Each alias's default isolation level, asked once in a process. One that has gone out of date costs
-# retries and nothing more: every statement here is safe at every level.
+# Each alias's default isolation level, asked once in a process. One that has gone out of date can
+# fail an attempt but never repeat one: either way of locking is safe at every level.
 _default_levels: dict[str, str] = {}
 
 
@@ -114,8 +115,13 @@ def _as_text(values: dict[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in values.items()}
 
 
+def _sqlstate(error: BaseException | None) -> str | None:
+    return getattr(error and error.__cause__, "sqlstate", None)
+
+
 class PostgreSQLTable(Table):
     purge_batch = 5000  # A delete here leaves the indexes to the vacuum, so it is quick.
+    error_blocks_transaction = True
 
     @cached_property
     def serializable(self) -> bool:
@@ -131,11 +137,13 @@ class PostgreSQLTable(Table):
         return Row._make(columns) if is_locked else None
 
     def is_contention(self, error: DatabaseError) -> bool:
-        code = getattr(error.__cause__, "sqlstate", None)
-        return code in (LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE)
+        return _sqlstate(error) in (LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE)
 
     def is_stale(self, error: BaseException | None) -> bool:
-        return getattr(error and error.__cause__, "sqlstate", None) == SERIALIZATION_FAILURE
+        return _sqlstate(error) == SERIALIZATION_FAILURE
+
+    def is_write(self, sql: str) -> bool:
+        return sql != LOCK_UNTRACKED and super().is_write(sql)
 
     def is_read_only(self) -> bool:
         return bool(self._fetch("SHOW transaction_read_only", None)[0] == "on")
@@ -153,7 +161,7 @@ class PostgreSQLTable(Table):
 
     def lock(self, identity: Identity, *, registered: bool) -> Row:
         if self.serializable:
-            return Row._make(self._fetch(LOCK_UNTRACKED, _as_text(new_row(identity)))[:-1])
+            return self._lock_untracked(identity)
         if not registered:
             if row := self.insert(identity):
                 return row
@@ -174,6 +182,14 @@ class PostgreSQLTable(Table):
             bounds = {"start": start, "now": now, "limit": self.purge_batch}
             count, start = self._delete_batch(bounds)
             yield count
+
+    def _lock_untracked(self, identity: Identity) -> Row:
+        try:
+            return Row._make(self._fetch(LOCK_UNTRACKED, _as_text(new_row(identity)))[:-1])
+        except DatabaseError as error:
+            if _sqlstate(error) == READ_ONLY_TRANSACTION:
+                raise ReadOnly(error) from error
+            raise
 
     def _delete_batch(self, bounds: dict[str, object]) -> tuple[Any, ...]:
         if not self.connection.get_autocommit() or self._default_level() == "read committed":

@@ -27,3 +27,10 @@ class Row(NamedTuple):
 
 class Held(Exception):
     """Someone else has the row, or had it too recently for this transaction to use it."""
+
+
+class ReadOnly(Held):
+    """This transaction can take no row, but may still replay a finished one."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error

@@ -13,6 +13,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from django_idempotency.databases.rows import Held, Row
+from django_idempotency.databases.statements import is_write
 from django_idempotency.identity import UNPRINTABLE, Identity, scope_digest
 from django_idempotency.models import IdempotencyKey
 
@@ -25,6 +26,8 @@ UNFINISHED_RETENTION = timedelta(days=1)
 class Table(ABC):
     # Few enough to delete well within the time that a request waits for an expired row.
     purge_batch = 1000
+    # Whether a failed statement makes every later one fail, until a rollback.
+    error_blocks_transaction = False
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -56,6 +59,10 @@ class Table(ABC):
     def ends_transaction(self, error: Error) -> bool:
         """Whether the database answered by rolling back, and would quietly begin again."""
         return False
+
+    def is_write(self, sql: str) -> bool:
+        """Whether a statement makes a change that a retry would repeat."""
+        return is_write(sql)
 
     def open_blocks(self) -> list[transaction.Atomic]:
         """The open atomic blocks, outermost first, less those that isolate a test."""
