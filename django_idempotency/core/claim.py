@@ -105,8 +105,7 @@ def _keep_trying(claim: Claim, table: Table, work: Work[T], replay: Replay[T]) -
     while True:
         before = None
         try:
-            with Contention(table):
-                before = table.register(claim.identity)
+            before = _register(claim, table)
             return _attempt(claim, before, work, replay)
         except Held as held:
             after = _after_losing(claim, table, held)
@@ -122,26 +121,38 @@ def _keep_trying(claim: Claim, table: Table, work: Work[T], replay: Replay[T]) -
         pause = min(2 * pause, LONGEST_PAUSE)
 
 
+def _register(claim: Claim, table: Table) -> Row | None:
+    in_callers_transaction = not (claim.in_request_transaction or table.connection.get_autocommit())
+    if in_callers_transaction and table.error_blocks_transaction:
+        # There is no savepoint here. A caller that took a failure for a refusal would go on to a
+        # commit which silently rolls back.
+        return table.register(claim.identity)
+    with Contention(table):
+        return table.register(claim.identity)
+
+
 def _after_losing(claim: Claim, table: Table, held: Held) -> Row | None:
     """Locked, purged or finished meanwhile: a plain read tells which."""
+    failure: Exception | None = held.error if isinstance(held, ReadOnly) else None
+    is_stale = table.is_stale(held.__cause__) and not table.connection.get_autocommit()
+    if is_stale and not _renew_snapshot(claim, table):
+        if not table.serializable:
+            raise KeyInFlight from None
+        failure = KeyInFlight()  # Locking by a write can fail on a row that is long finished.
     row = _look_again(claim, table)
-    if row and row.is_finished(timezone.now()):
-        return row
-    if isinstance(held, ReadOnly):
-        raise held.error from held.error.__cause__
-    if table.is_stale(held.__cause__) and not table.connection.get_autocommit():
-        _renew_snapshot(claim, table)
-        return _look_again(claim, table)
+    if failure and not (row and row.is_finished(timezone.now())):
+        raise failure from failure.__cause__
     return row
 
 
-def _renew_snapshot(claim: Claim, table: Table) -> None:
+def _renew_snapshot(claim: Claim, table: Table) -> bool:
     """Under REPEATABLE READ, only a new transaction can see the result that it waits for."""
     blocks = table.open_blocks()
     if not (claim.wait and claim.in_request_transaction and len(blocks) == 1):
-        raise KeyInFlight from None
+        return False
     blocks[0].__exit__(None, None, None)
     blocks[0].__enter__()
+    return True
 
 
 def _look_again(claim: Claim, table: Table) -> Row | None:

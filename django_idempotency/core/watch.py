@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import Error
 
+from django_idempotency.databases.statements import is_write
 from django_idempotency.exceptions import KeyInFlight
 
 if TYPE_CHECKING:
@@ -53,10 +54,10 @@ class Watch:
         self.lock.wants_rollback = rollback
 
     def __call__(self, execute: Callable[..., Any], sql: object, *args: Any) -> Any:
-        if not (self.in_step or self.has_written) and self.lock.table.is_write(str(sql)):
+        if not (self.in_step or self.has_written) and is_write(str(sql)):
             if self.lock.is_lost:
                 raise KeyInFlight
-            self.has_written = True
+            self.has_written = not self.lock.table.only_locks(sql)
         try:
             result = execute(sql, *args)
         except Error as error:

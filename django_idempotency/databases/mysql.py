@@ -15,6 +15,8 @@ RECORD_CHANGED = 1020
 LOCK_WAIT_TIMEOUT = 1205
 DEADLOCK = 1213
 
+DO_NOT_WAIT = "SET STATEMENT innodb_lock_wait_timeout = 0 FOR"  # MariaDB only.
+
 
 class MySQLTable(Table):
     def __init__(self, connection: Any) -> None:
@@ -29,7 +31,7 @@ class MySQLTable(Table):
         sql += " ON DUPLICATE KEY UPDATE id = id"
         with self.connection.cursor() as cursor:
             if self.connection.mysql_is_mariadb:
-                cursor.execute(f"SET STATEMENT innodb_lock_wait_timeout = 0 FOR {sql}", params)
+                cursor.execute(f"{DO_NOT_WAIT} {sql}", params)
                 return
             # MySQL has no timeout for one statement, and none under a second.
             cursor.execute(
@@ -46,6 +48,9 @@ class MySQLTable(Table):
 
     def ends_transaction(self, error: Error) -> bool:
         return bool(error.args) and error.args[0] in (RECORD_CHANGED, DEADLOCK)
+
+    def only_locks(self, sql: object) -> bool:
+        return str(sql).startswith(f"{DO_NOT_WAIT} INSERT INTO {TABLE} ")
 
     def delete_locked(self, ids: list[UUID], now: datetime) -> int:
         # Left to itself the optimiser may scan, and a DELETE waits for each locked row it passes.

@@ -142,8 +142,8 @@ class PostgreSQLTable(Table):
     def is_stale(self, error: BaseException | None) -> bool:
         return _sqlstate(error) == SERIALIZATION_FAILURE
 
-    def is_write(self, sql: str) -> bool:
-        return sql != LOCK_UNTRACKED and super().is_write(sql)
+    def only_locks(self, sql: object) -> bool:
+        return sql == LOCK_UNTRACKED
 
     def is_read_only(self) -> bool:
         return bool(self._fetch("SHOW transaction_read_only", None)[0] == "on")

@@ -2,7 +2,10 @@
 
 import re
 
-FIRST_WORD = re.compile(r"(?:[\s(]|/\*.*?\*/|--[^\n]*)*+(\w*)", re.DOTALL)
+# After any brackets and comments, and MariaDB's settings for one statement.
+FIRST_WORD = re.compile(
+    r"(?:[\s(]|/\*.*?\*/|--[^\n]*|SET\s+STATEMENT\b.*?\bFOR\b)*+(\w*)", re.DOTALL | re.IGNORECASE
+)
 HARMLESS = frozenset(
     [
         "BEGIN",

@@ -13,7 +13,6 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from django_idempotency.databases.rows import Held, Row
-from django_idempotency.databases.statements import is_write
 from django_idempotency.identity import UNPRINTABLE, Identity, scope_digest
 from django_idempotency.models import IdempotencyKey
 
@@ -60,9 +59,9 @@ class Table(ABC):
         """Whether the database answered by rolling back, and would quietly begin again."""
         return False
 
-    def is_write(self, sql: str) -> bool:
-        """Whether a statement makes a change that a retry would repeat."""
-        return is_write(sql)
+    def only_locks(self, sql: object) -> bool:
+        """Whether a statement that looks like a write is the claim's way of taking a row."""
+        return False
 
     def open_blocks(self) -> list[transaction.Atomic]:
         """The open atomic blocks, outermost first, less those that isolate a test."""

@@ -92,6 +92,8 @@ def test_the_callers_lock_timeout_holds_during_the_work_and_after_it():
         ("WITH a AS (update t SET x = 1) SELECT 1", True),
         ("insert into t values (1)", True),
         ("CALL book()", True),
+        ("set statement max_statement_time = 1 for update t SET x = 1", True),
+        ("SET STATEMENT max_statement_time = 1 FOR SELECT 1 FOR UPDATE", False),
     ],
 )
 def test_writes_are_told_from_reads(sql, expected):

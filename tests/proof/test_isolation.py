@@ -1,13 +1,15 @@
-"""At SERIALIZABLE the claim locks by writing. No caller may be the worse for it, at any level."""
+"""What the claim's statements do to the transaction around them, at each isolation level."""
 
 from contextlib import suppress
 
 import pytest
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, OperationalError, connection, transaction
 from django.http import HttpResponse
+from django.test import RequestFactory
+from django.urls import ResolverMatch
 
 from django_idempotency import current_operation, idempotent, once
-from django_idempotency.exceptions import KeyInFlight
+from django_idempotency.exceptions import KeyInFlight, OperationError
 from django_idempotency.models import IdempotencyKey
 from tests.factories import PaymentFactory
 from tests.proof import books, stage
@@ -43,6 +45,8 @@ def test_a_view_that_loses_its_key_between_steps_and_goes_on_reading_is_refused(
         with suppress(KeyInFlight):
             current_operation().step("a", transaction.on_commit, lose_the_key)
         seen.append(payments())
+        with pytest.raises(KeyInFlight):
+            once(key="nested")(lambda: seen.append("nested"))()
         return HttpResponse()
 
     assert problem(serve(view).send()) == (409, "key_in_flight")
@@ -67,6 +71,70 @@ def test_a_finished_key_replays_in_a_transaction_whose_reads_were_overwritten(fo
         assert pay("K") == paid
 
 
+def become_serializable():
+    books.query("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+    Payment.objects.get()
+
+
+def run_after_an_overwritten_read(entrance):
+    with transaction.atomic():
+        become_serializable()
+        stage.hold()
+        entrance()
+
+
+def spoil_the_key(fork, entrance):
+    """Gives a call after which the open transaction cannot read the row that `entrance` writes."""
+    PaymentFactory()
+    first = fork().start(run_after_an_overwritten_read, entrance)
+    stage.wait("gate")
+    with transaction.atomic():
+        become_serializable()
+        Payment.objects.update(amount=7)
+
+    def spoil():
+        become_serializable()
+        stage.release()
+        first.result()
+
+    return spoil
+
+
+def call_the_function():
+    once(key="K")(lambda: None)()
+
+
+def call_the_view():
+    request = RequestFactory().post("/", headers={"Idempotency-Key": "K"})
+    view = idempotent(lambda request: HttpResponse(), scope=lambda request: "all")
+    request.resolver_match = ResolverMatch(view, (), {})  # As under Django's handler.
+    return view(request)
+
+
+@pytest.mark.vendors("postgresql")
+def test_a_look_up_that_breaks_the_callers_transaction_does_not_pass_for_a_refusal(fork):
+    spoil = spoil_the_key(fork, call_the_function)
+
+    with transaction.atomic():
+        spoil()
+        with pytest.raises((KeyInFlight, OperationalError)) as raised:
+            call_the_function()
+        if raised.type is KeyInFlight:  # Where the level is configured, there is no such look-up.
+            assert payments() == 1
+        else:
+            assert raised.value.__cause__.sqlstate == "40001"
+
+
+@pytest.mark.vendors("postgresql")
+def test_a_request_whose_look_up_fails_to_serialize_is_refused(fork, configure):
+    configure(atomic=True)
+    spoil = spoil_the_key(fork, call_the_view)
+
+    with transaction.atomic():
+        spoil()
+        assert call_the_view().status_code == 409
+
+
 @pytest.mark.vendors("postgresql")
 def test_a_read_only_transaction_gets_a_replay_and_cannot_run_a_new_key():
     paid = pay("K")
@@ -87,3 +155,18 @@ def test_a_step_may_follow_a_nested_replay():
         return pay("K"), current_operation().step("a", int)
 
     assert (pay("K"), 0) == outer()
+
+
+@pytest.mark.vendors("mysql")
+def test_a_step_after_a_nested_function_that_failed_is_allowed_on_mariadb_only():
+    @once(key="outer", resumable=True)
+    def outer():
+        with suppress(ZeroDivisionError):
+            once(key="inner")(lambda: 1 / 0)()
+        return current_operation().step("a", int)
+
+    if connection.mysql_is_mariadb:
+        assert outer() == 0
+    else:
+        with pytest.raises(OperationError, match="outside a step"):
+            outer()
