@@ -122,8 +122,9 @@ def _keep_trying(claim: Claim, table: Table, work: Work[T], replay: Replay[T]) -
 
 
 def _register(claim: Claim, table: Table) -> Row | None:
-    in_callers_transaction = not (claim.in_request_transaction or table.connection.get_autocommit())
-    if in_callers_transaction and table.error_blocks_transaction:
+    if table.error_blocks_transaction and not (
+        claim.in_request_transaction or table.connection.get_autocommit()
+    ):
         # There is no savepoint here. A caller that took a failure for a refusal would go on to a
         # commit which silently rolls back.
         return table.register(claim.identity)
@@ -133,7 +134,7 @@ def _register(claim: Claim, table: Table) -> Row | None:
 
 def _after_losing(claim: Claim, table: Table, held: Held) -> Row | None:
     """Locked, purged or finished meanwhile: a plain read tells which."""
-    failure: Exception | None = held.error if isinstance(held, ReadOnly) else None
+    failure = held.__cause__ if isinstance(held, ReadOnly) else None
     is_stale = table.is_stale(held.__cause__) and not table.connection.get_autocommit()
     if is_stale and not _renew_snapshot(claim, table):
         if not table.serializable:

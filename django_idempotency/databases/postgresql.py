@@ -188,7 +188,7 @@ class PostgreSQLTable(Table):
             return Row._make(self._fetch(LOCK_UNTRACKED, _as_text(new_row(identity)))[:-1])
         except DatabaseError as error:
             if _sqlstate(error) == READ_ONLY_TRANSACTION:
-                raise ReadOnly(error) from error
+                raise ReadOnly from error
             raise
 
     def _delete_batch(self, bounds: dict[str, object]) -> tuple[Any, ...]:

@@ -31,6 +31,3 @@ class Held(Exception):
 
 class ReadOnly(Held):
     """This transaction can take no row, but may still replay a finished one."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
