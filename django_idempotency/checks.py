@@ -15,13 +15,13 @@ from django.core.checks import CheckMessage
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
 
-from django_idempotency.core import encryption
+from django_idempotency import compat
 from django_idempotency.databases import key_model, write_alias
+from django_idempotency.formats import encryption
 from django_idempotency.forms import FormGuard
 from django_idempotency.http.responses import EXPIRES_HEADER, REPLAYED_HEADER
 from django_idempotency.options import Dotted, Options, get_settings
 from django_idempotency.routes import Route, describe_retention, write_routes
-from django_idempotency.routes.wrappers import atomic_alias
 
 SETTING = "DJANGO_IDEMPOTENCY"
 PURGE_TASK = "django_idempotency.tasks.purge_expired_keys"
@@ -128,16 +128,15 @@ def _check_alias(options: Options, where: str) -> Iterator[CheckMessage]:
 
 
 def _check_resumable(route: Route, options: Options) -> Iterator[CheckMessage]:
-    wrapped_in = set(filter(None, map(atomic_alias, route.layers())))
+    wrapped_in = set(filter(None, map(compat.atomic_alias, route.layers())))
     # A callable may choose any database.
     if wrapped_in and (
         callable(options.database) or (options.database or write_alias()) in wrapped_in
     ):
         text = "The steps of this resumable view cannot commit inside transaction.atomic."
         yield _message("E007", text, route.view_name)
-    spared = getattr(route.callback, "_non_atomic_requests", ())
     for alias, database in connections.settings.items():
-        is_atomic = database["ATOMIC_REQUESTS"] and alias not in spared
+        is_atomic = database["ATOMIC_REQUESTS"] and not compat.is_non_atomic(route.callback, alias)
         if is_atomic and iscoroutinefunction(route.callback):
             text = f"This async resumable view cannot run under the ATOMIC_REQUESTS of {alias!r}."
             yield _message("E008", text, route.view_name)

@@ -17,7 +17,7 @@ from django_idempotency.exceptions import KeyInFlight, Refusal, ResponseNotKept
 from django_idempotency.http.errors import problem_details
 from django_idempotency.http.exchange import Exchange, clean_attribute
 from django_idempotency.http.guard import Guard
-from django_idempotency.placement import guard_handler
+from django_idempotency.http.placement import guard_handler
 
 if TYPE_CHECKING:
     from rest_framework.request import Request

@@ -13,8 +13,8 @@ from django_idempotency.core.operation import Operation
 from django_idempotency.exceptions import Refusal
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard
+from django_idempotency.http.placement import decorate
 from django_idempotency.options import Options, clean
-from django_idempotency.placement import decorate
 from django_idempotency.views import ViewOptions
 
 __all__ = ["idempotent_form"]

@@ -9,7 +9,7 @@ from typing import Any, Never, TypedDict, TypeVar, Unpack, cast
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.core.exceptions import ImproperlyConfigured
 
-from django_idempotency.core.calls import GuardedCall
+from django_idempotency.calls.guard import GuardedCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 

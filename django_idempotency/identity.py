@@ -1,15 +1,9 @@
-"""Who an operation is: its namespace, kind, scope and key, and the digests made of them.
-
-The digests are stored, and handed to other APIs. They can never change.
-"""
+"""Who an operation is: its namespace, kind, scope and key."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import re
 from decimal import Decimal
-from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
@@ -17,6 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
 
 from django_idempotency.exceptions import KeyInvalid
+from django_idempotency.formats.digests import key_id, model_label
 from django_idempotency.options import get_settings
 
 MAX_KEY_LENGTH = 255
@@ -58,9 +53,7 @@ class Identity(NamedTuple):
 
 def identify(kind: str, scope: Scope, key: str, endpoint: str) -> Identity:
     namespace = current_namespace()
-    return Identity(
-        uuid_of("key", namespace, kind, *scope, key), namespace, kind, scope, key, endpoint
-    )
+    return Identity(key_id(namespace, kind, scope, key), namespace, kind, scope, key, endpoint)
 
 
 def current_namespace() -> str:
@@ -88,23 +81,3 @@ def clean_key(value: object, source: str) -> str:
     else:
         return key
     raise KeyInvalid(f"The key in {source} {problem}. {KeyInvalid.detail}")
-
-
-def model_label(instance: Model) -> str:
-    """The same for a proxy as for its concrete model."""
-    return (instance._meta.concrete_model or instance)._meta.label_lower
-
-
-@lru_cache(maxsize=1024)
-def scope_digest(namespace: str, text: str) -> UUID:
-    return uuid_of("scope", namespace, text)
-
-
-def digest(*parts: object) -> bytes:
-    """SHA-256 of the parts as a JSON array, in which no part can run into the next."""
-    return hashlib.sha256(json.dumps(parts).encode()).digest()
-
-
-def uuid_of(*parts: object) -> UUID:
-    # Marked as version 4, the one that every API and MariaDB's UUID type accept.
-    return UUID(bytes=digest(*parts)[:16], version=4)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
-
 from django.db import models, router
 
-from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace, scope_digest
+from django_idempotency.formats import journal
+from django_idempotency.formats.digests import scope_digest
+from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace
 
 
 class IdempotencyKeyManager(models.Manager["IdempotencyKey"]):
@@ -60,4 +60,4 @@ class IdempotencyKey(models.Model):
     @property
     def finished_steps(self) -> list[str]:
         """The names of the steps that have committed, in order."""
-        return list(json.loads(self.steps or "{}"))
+        return journal.names(self.steps)

@@ -11,7 +11,7 @@ from celery.exceptions import Retry
 from celery.signals import worker_init
 from django.core.exceptions import ImproperlyConfigured
 
-from django_idempotency.core.calls import GuardedCall
+from django_idempotency.calls.guard import GuardedCall
 from django_idempotency.core.purge import purge
 from django_idempotency.exceptions import KeyInFlight
 

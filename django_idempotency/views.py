@@ -8,8 +8,8 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from django.http import HttpResponseBase
 
 from django_idempotency.http.guard import Guard
+from django_idempotency.http.placement import decorate
 from django_idempotency.options import clean
-from django_idempotency.placement import decorate
 
 V = TypeVar("V", bound=Callable[..., Any])
 

@@ -11,13 +11,13 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django_idempotency.core.claim import Result
 from django_idempotency.core.operation import Operation
 from django_idempotency.exceptions import KeyMissing
+from django_idempotency.formats.requests import Body
 from django_idempotency.http import keys, responses
-from django_idempotency.http.bodies import Body
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard
+from django_idempotency.http.placement import decorate
 from django_idempotency.identity import Scope, clean_key
 from django_idempotency.options import CALLABLE, RULES, Options, clean, get_settings
-from django_idempotency.placement import decorate
 
 __all__ = ["once_per_event"]
 

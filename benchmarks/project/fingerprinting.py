@@ -11,9 +11,9 @@ from typing import IO
 from django.core.handlers.wsgi import WSGIRequest
 
 from benchmarks.project.client import Client, environ
+from django_idempotency.formats.requests import fingerprint
 from django_idempotency.http.bodies import read_body
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.fingerprints import fingerprint
 
 # For each kind of body: its content type, and what the package must take it for.
 TYPES = {

@@ -6,8 +6,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.html import format_html
 
 from django_idempotency.core.claim import Result
-from django_idempotency.core.encryption import unseal
 from django_idempotency.exceptions import ResultUnreadable
+from django_idempotency.formats.encryption import unseal
 from django_idempotency.http.responses import rebuild
 from django_idempotency.models import IdempotencyKey
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 from django.db import transaction
 from django.utils import timezone
 
-from django_idempotency.core import encryption, reports
+from django_idempotency.core import reports
 from django_idempotency.core.lock import Claim, Contention, Lock
 from django_idempotency.core.operation import Operation
 from django_idempotency.databases import table_for
 from django_idempotency.databases.rows import Held, ReadOnly, Row
 from django_idempotency.exceptions import KeyInFlight, KeyReentered, KeyReused, Refusal
+from django_idempotency.formats import encryption
 
 if TYPE_CHECKING:
     from django_idempotency.databases.table import Table

@@ -11,12 +11,12 @@ from uuid import UUID, uuid4
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.db import connections, transaction
 
-from django_idempotency.core import encryption, results
 from django_idempotency.core.lock import Lock
 from django_idempotency.core.watch import Watch
 from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInFlight, OperationError
-from django_idempotency.identity import uuid_of
+from django_idempotency.formats import encryption, results
+from django_idempotency.formats.digests import uuid_of
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -13,7 +13,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from django_idempotency.databases.rows import Held, Row
-from django_idempotency.identity import UNPRINTABLE, Identity, scope_digest
+from django_idempotency.formats.digests import scope_digest
+from django_idempotency.identity import UNPRINTABLE, Identity
 from django_idempotency.models import IdempotencyKey
 
 TABLE = IdempotencyKey._meta.db_table

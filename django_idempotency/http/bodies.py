@@ -8,8 +8,7 @@ import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import IO, Any, NamedTuple
-from urllib.parse import parse_qsl
+from typing import IO, Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured, SuspiciousOperation
@@ -20,6 +19,8 @@ from django.http import HttpRequest
 from django.http.multipartparser import MultiPartParser, MultiPartParserError
 from django.utils.datastructures import MultiValueDict
 
+from django_idempotency import compat
+from django_idempotency.formats.requests import Body, Fields, load_json, parse_form
 from django_idempotency.http import streams
 from django_idempotency.http.exchange import Exchange
 
@@ -29,25 +30,10 @@ PARSE_LIMIT = 16 * 1024 * 1024
 # What JSON is sent as when a client names no type: by fetch(), by curl -d, and by hand.
 DEFAULT_TYPES = ("text/plain", "application/x-www-form-urlencoded", "")
 
-Fields = dict[str, list[Any]]
-
-# A number becomes the bytes of its text: exact, and unlike anything else that JSON can hold.
-_load_json = json.JSONDecoder(
-    parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
-).decode
-
-
-class Body(NamedTuple):
-    type: str  # "json", "form" or "bytes"
-    value: Any  # The document; the fields, with a file as (name, digest); or a digest.
-    raw: bytes = b""  # For a document that turns out to be too deep to put in order.
-    # Why a body that holds the key's field could not be parsed.
-    problem: str = ""
-
 
 def read_body(exchange: Exchange, key_field: str | None) -> Body:
     request = exchange.raw
-    if streams.is_used_up(request):
+    if compat.unread_body(request) is None:
         return _already_parsed(exchange)
     with streams.peek(request) as stream:
         try:
@@ -68,18 +54,6 @@ def read_body(exchange: Exchange, key_field: str | None) -> Body:
         return Body("bytes", _file_digest(stream))
 
 
-def parse_form(text: str, encoding: str | None, max_fields: int | None = None) -> Fields:
-    """``text`` holds a byte in each character, so that bytes which are not text stay distinct."""
-    fields: Fields = {}
-    pairs = parse_qsl(text, keep_blank_values=True, encoding="latin-1", max_num_fields=max_fields)
-    for pair in pairs:
-        name, value = (
-            part.encode("latin-1").decode(encoding or "utf-8", "surrogateescape") for part in pair
-        )
-        fields.setdefault(name, []).append(value)
-    return fields
-
-
 def _parse(request: HttpRequest, stream: Any, key_field: str | None) -> Body | None:
     media_type = request.content_type or ""
     if key_field and media_type in DEFAULT_TYPES and _is_object_with(stream, key_field):
@@ -94,7 +68,7 @@ def _parse(request: HttpRequest, stream: Any, key_field: str | None) -> Body | N
     if media_type == "application/json" or media_type.endswith("+json"):
         raw = _read_whole(stream)
         text = raw.decode(request.encoding or json.detect_encoding(raw), "surrogatepass")
-        return Body("json", _load_json(text.removeprefix("\ufeff")), raw)
+        return Body("json", load_json(text.removeprefix("\ufeff")), raw)
     return None
 
 
@@ -122,7 +96,7 @@ def _already_parsed(exchange: Exchange) -> Body:
             return Body("bytes", _digest([data]))
         try:
             text = json.dumps(data, cls=DjangoJSONEncoder)
-            return Body("json", _load_json(text), text.encode())
+            return Body("json", load_json(text), text.encode())
         except TypeError:
             pass
     raise ImproperlyConfigured(

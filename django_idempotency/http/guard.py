@@ -13,16 +13,17 @@ from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponseBase
 
+from django_idempotency import compat
 from django_idempotency.core import claim, reports
 from django_idempotency.core.claim import Result
 from django_idempotency.core.lock import Claim
 from django_idempotency.core.operation import Operation
 from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInFlight, KeyInvalid, KeyMissing, Refusal
+from django_idempotency.formats.requests import Body, fingerprint
 from django_idempotency.http import errors, keys, responses
-from django_idempotency.http.bodies import Body, read_body
+from django_idempotency.http.bodies import read_body
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.fingerprints import fingerprint
 from django_idempotency.http.scopes import scope_of
 from django_idempotency.identity import NO_SCOPE, Scope, identify
 from django_idempotency.options import Options, get_settings
@@ -220,5 +221,5 @@ def _is_atomic_request(request: HttpRequest, database: str) -> bool:
         database in connections
         and connections.settings[database]["ATOMIC_REQUESTS"]
         and request.resolver_match
-        and database not in getattr(request.resolver_match.func, "_non_atomic_requests", ())
+        and not compat.is_non_atomic(request.resolver_match.func, database)
     )

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.http.request import HttpHeaders
 
 from django_idempotency.exceptions import KeyInvalid, KeyMissing
-from django_idempotency.http.bodies import Body
+from django_idempotency.formats.requests import Body
 from django_idempotency.identity import clean_key
 from django_idempotency.options import Options
 

@@ -1,10 +1,5 @@
-"""Keeping a response and giving it again.
+"""Keeping a response, and giving it again."""
 
-The stored format is one line of JSON, ``[reason, headers]``, and then the body. An empty payload
-means that the response was not kept.
-"""
-
-import json
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
@@ -14,8 +9,10 @@ from typing import IO, Any
 from asgiref.sync import async_to_sync
 from django.http import HttpResponse, HttpResponseBase
 
+from django_idempotency import compat
 from django_idempotency.core.claim import Result
 from django_idempotency.exceptions import ResponseNotKept
+from django_idempotency.formats import responses as stored
 from django_idempotency.http.streams import CHUNK_BYTES, IN_MEMORY_BYTES
 
 REPLAYED_HEADER = "Idempotent-Replayed"
@@ -29,17 +26,16 @@ def capture(response: Any, limit: int) -> Result:
     """What to store. The response can still be sent afterwards."""
     body = _streamed_body(response, limit) if response.streaming else response.content
     if body is None or len(body) > limit:
-        return Result(b"", response.status_code)
+        return Result(stored.NOT_KEPT, response.status_code)
     headers = [header for header in response.items() if header[0].lower() != "set-cookie"]
-    head = json.dumps([str(response.reason_phrase), headers]).encode()
-    return Result(b"\n".join((head, body)), response.status_code)
+    return Result(stored.dump(str(response.reason_phrase), headers, body), response.status_code)
 
 
 def rebuild(result: Result, replay_status: int | None = None) -> HttpResponse:
-    if not result.payload:
+    if result.payload == stored.NOT_KEPT:
         raise ResponseNotKept(original_status=result.status)
-    head, _, body = result.payload.partition(b"\n")
-    reason, headers = json.loads(head)
+    reason: str | None
+    reason, headers, body = stored.load(result.payload)
     status = result.status
     if replay_status and status and 200 <= status < 300:
         status, reason = replay_status, None
@@ -58,12 +54,12 @@ def _streamed_body(response: Any, limit: int) -> bytes | None:
     # The stream runs to its end now, into a file, even if it is too large to keep: its writes
     # belong in the transaction, and a database cursor behind it would not survive the commit.
     spool = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
-    response._resource_closers.append(spool.close)
+    compat.closers(response).append(spool.close)
     chunks, most = response.streaming_content, max(limit, DRAIN_LIMIT)
     try:
         (async_to_sync(_adrain) if response.is_async else _drain)(chunks, spool, most)
     except BaseException:
-        for close in response._resource_closers:  # Nobody will send this response and close it.
+        for close in compat.closers(response):  # Nobody will send this response and close it.
             close()
         raise
     size = spool.tell()

@@ -5,8 +5,9 @@ from functools import cache
 from django.db.models import Model
 
 from django_idempotency.core.reports import logger
+from django_idempotency.formats.digests import digest
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.identity import Scope, digest
+from django_idempotency.identity import Scope
 from django_idempotency.options import Options
 
 

@@ -12,6 +12,8 @@ from django.conf import settings
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, UnreadablePostError
 
+from django_idempotency import compat
+
 CHUNK_BYTES = 64 * 1024
 IN_MEMORY_BYTES = 2560 * 1024
 
@@ -19,19 +21,15 @@ IN_MEMORY_BYTES = 2560 * 1024
 REWINDABLE = (tempfile.SpooledTemporaryFile, BytesIO, BufferedRandom)
 
 
-def is_used_up(request: Any) -> bool:
-    return bool(request._read_started) and not hasattr(request, "_body")
-
-
 @contextmanager
 def peek(request: Any) -> Iterator[IO[bytes]]:
     """The body as a file. ``request.body`` would refuse a large one, and hold it in memory."""
-    if hasattr(request, "_body"):
-        yield BytesIO(request._body)
-        return
-    stream = getattr(request, "_stream", None) or BytesIO()
-    if not isinstance(stream, REWINDABLE):
-        stream = request._stream = _copy(stream, request)
+    stream = compat.unread_body(request) or b""
+    if isinstance(stream, bytes):
+        stream = BytesIO(stream)
+    elif not isinstance(stream, REWINDABLE):
+        stream = _copy(stream, request)
+        compat.replace_stream(request, stream)
     try:
         yield stream
     finally:

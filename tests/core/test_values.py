@@ -137,7 +137,7 @@ def test_arguments_compare_by_value(first, same, other):
 def test_sets_and_dicts_are_the_same_payload_under_any_hash_seed():
     code = """
 from inspect import signature
-from django_idempotency.core.arguments import fingerprint
+from django_idempotency.formats.arguments import fingerprint
 names = set("abcdefgh")
 print("".join(names), fingerprint("f", signature(lambda a, b: 0).bind(names, dict.fromkeys(names)), ()).hex())
 """  # noqa: E501

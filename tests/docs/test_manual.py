@@ -16,7 +16,7 @@ from docutils.core import publish_doctree
 from docutils.nodes import reference
 
 from django_idempotency import checks, exceptions, options, probe, signals, testing, webhooks
-from django_idempotency.core.calls import CALL_RULES
+from django_idempotency.calls.guard import CALL_RULES
 from django_idempotency.core.operation import Operation
 from django_idempotency.http import errors, responses
 from tests.docs.manual import DOCS, README, ROOT, examples

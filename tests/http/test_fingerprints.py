@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_idempotency import idempotent
+from django_idempotency.formats.requests import fingerprint
 from django_idempotency.http.bodies import read_body
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.fingerprints import fingerprint
 from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.views import pay
 

@@ -7,7 +7,7 @@ from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Permission
 from django.utils import timezone
 
-from django_idempotency.identity import scope_digest, uuid_of
+from django_idempotency.formats.digests import scope_digest, uuid_of
 from django_idempotency.models import IdempotencyKey
 from tests.factories import UserFactory
 

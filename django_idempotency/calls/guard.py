@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
 
-from django_idempotency.core import arguments, claim, reports, results
+from django_idempotency.calls.templates import compile_template
+from django_idempotency.core import claim, reports
 from django_idempotency.core.lock import Claim
 from django_idempotency.core.operation import Operation
-from django_idempotency.core.templates import compile_template
 from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInvalid
+from django_idempotency.formats import arguments, results
 from django_idempotency.identity import NO_SCOPE, Scope, clean_key, identify
 from django_idempotency.options import RULES, TEXT, TEXT_OR_CALLABLE, Options, clean, get_settings
 

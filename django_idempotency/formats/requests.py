@@ -1,19 +1,17 @@
-"""The fingerprint of a request: its method, host name, path, query and body, by meaning.
-
-This is a stored format. A change would turn a retry across a deploy into key reuse.
-"""
+"""The fingerprint of a request: its method, host name, path, query and body, by meaning."""
 
 import hashlib
 import json
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from django.http.request import split_domain_port
 
-from django_idempotency.core import numbers
-from django_idempotency.http.bodies import Body, Fields, parse_form
-from django_idempotency.identity import digest
+from django_idempotency import compat
+from django_idempotency.formats import numbers
+from django_idempotency.formats.digests import digest
 
 CSRF_FIELD = "csrfmiddlewaretoken"
 EMPTY = ["bytes", hashlib.sha256().hexdigest()]
@@ -26,21 +24,46 @@ _write_json = json.JSONEncoder(
     default=lambda text: (0, numbers.canonical(text.decode())),
 ).encode
 
+Fields = dict[str, list[Any]]
+
+# A number becomes the bytes of its text: exact, and unlike anything else that JSON can hold.
+load_json = json.JSONDecoder(
+    parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
+).decode
+
+
+class Body(NamedTuple):
+    type: str  # "json", "form" or "bytes"
+    value: Any  # The document; the fields, with a file as (name, digest); or a digest.
+    raw: bytes = b""  # For a document that turns out to be too deep to put in order.
+    # Why a body that holds the key's field could not be parsed.
+    problem: str = ""
+
 
 def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes:
-    # Not get_host(), which could refuse a request that the view would accept.
-    host = request._get_raw_host()
     query = request.META.get("QUERY_STRING")
     if query and not hasattr(request, "environ"):  # ASGI has decoded the bytes; WSGI has not.
         query = query.encode().decode("latin-1")
     return digest(
         "request",
         request.method,
-        _host_name(host),
+        _host_name(compat.raw_host(request)),
         request.path,
         _fields(parse_form(query, None), ignored) if query else [],
         _body(body, ignored),
     )
+
+
+def parse_form(text: str, encoding: str | None, max_fields: int | None = None) -> Fields:
+    """``text`` holds a byte in each character, so that bytes which are not text stay distinct."""
+    fields: Fields = {}
+    pairs = parse_qsl(text, keep_blank_values=True, encoding="latin-1", max_num_fields=max_fields)
+    for pair in pairs:
+        name, value = (
+            part.encode("latin-1").decode(encoding or "utf-8", "surrogateescape") for part in pair
+        )
+        fields.setdefault(name, []).append(value)
+    return fields
 
 
 @lru_cache(maxsize=128)

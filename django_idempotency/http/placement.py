@@ -9,7 +9,7 @@ from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
-from django_idempotency.core.calls import refuse_generator
+from django_idempotency.calls.guard import refuse_generator
 from django_idempotency.http.exchange import Exchange, view_options
 from django_idempotency.http.guard import Guard
 

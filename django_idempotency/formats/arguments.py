@@ -1,6 +1,6 @@
 """The fingerprint of a call: the function's name, and its arguments by value.
 
-This is a stored format. It is the same in every process, whatever the hash seed.
+It is the same in every process, whatever the hash seed.
 """
 
 import dataclasses
@@ -15,9 +15,9 @@ from uuid import UUID
 
 from django.db.models import Model
 
-from django_idempotency.core import numbers
 from django_idempotency.exceptions import UnsupportedValue
-from django_idempotency.identity import digest, model_label
+from django_idempotency.formats import numbers
+from django_idempotency.formats.digests import digest, model_label
 
 
 def fingerprint(name: str, arguments: BoundArguments, ignored: Collection[str]) -> bytes:

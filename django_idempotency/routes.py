@@ -12,11 +12,11 @@ from django.contrib.admindocs.views import simplify_regex
 from django.urls import URLPattern, URLResolver, get_resolver
 from django.views.generic import RedirectView
 
+from django_idempotency import compat
 from django_idempotency.http.exchange import view_options
 from django_idempotency.http.guard import Guard
+from django_idempotency.http.placement import with_delegates
 from django_idempotency.options import FOREVER, Options
-from django_idempotency.placement import with_delegates
-from django_idempotency.routes import wrappers
 
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
 
@@ -78,7 +78,7 @@ class Endpoint(NamedTuple):
         """The decorators and functions that a request passes through."""
         dispatches = [vars(base).get("dispatch") for base in type(self.view).__mro__]
         for function in (*dispatches, *with_delegates(self.view, self.handler)):
-            yield from wrappers.layers(function)
+            yield from compat.layers(function)
 
     def _view_options(self) -> dict[str, Any] | None:
         try:
@@ -104,7 +104,7 @@ class Route(NamedTuple):
     endpoint: Endpoint
 
     def layers(self) -> list[Any]:
-        return [*wrappers.layers(self.callback), *self.endpoint.layers()]
+        return [*compat.layers(self.callback), *self.endpoint.layers()]
 
 
 def write_routes() -> list[Route]:
@@ -144,11 +144,11 @@ def _is_accepted(route: Route) -> bool:
     if getattr(handler, "__func__", None) is getattr(RedirectView, method.lower()):
         # All that it does is call get().
         return getattr(view.get, "__func__", None) is not RedirectView.get
-    return all(wrappers.allows(layer, method) for layer in route.layers())
+    return all(compat.allows_method(layer, method) for layer in route.layers())
 
 
 def _guard_on(function: Any) -> Guard | None:
-    guards = (getattr(layer, "idempotency_guard", None) for layer in wrappers.layers(function))
+    guards = (getattr(layer, "idempotency_guard", None) for layer in compat.layers(function))
     return next(filter(None, guards), None)
 
 

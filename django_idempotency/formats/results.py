@@ -1,7 +1,7 @@
 """Results of functions and steps, as JSON that gives back an equal value of the same type.
 
 JSON's own scalars stand for themselves, and anything else is an array that starts with its type.
-This is a stored format: a tag, once written, must stay readable.
+A tag, once written, must stay readable.
 """
 
 import base64

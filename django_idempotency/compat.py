@@ -1,0 +1,100 @@
+"""Every use of a private name of Django or DRF. tests/test_compat.py checks them all."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import IO, Any
+
+from django.db import DEFAULT_DB_ALIAS, transaction
+
+
+def open_blocks(connection: Any) -> list[transaction.Atomic]:
+    """The open atomic blocks, outermost first, without those that isolate a ``TestCase``."""
+    return [block for block in connection.atomic_blocks if not block._from_testcase]
+
+
+def is_non_atomic(view: object, alias: str) -> bool:
+    """Whether ``non_atomic_requests`` exempts the view from ATOMIC_REQUESTS on this database."""
+    return alias in getattr(view, "_non_atomic_requests", ())
+
+
+def delete_rows(queryset: Any) -> int:
+    """One DELETE statement. ``delete()`` would load every row if a project listens for signals."""
+    return int(queryset._raw_delete(queryset.db))
+
+
+def raw_host(request: Any) -> str:
+    """``get_host()`` without its validation, which could refuse what the view would accept."""
+    return str(request._get_raw_host())
+
+
+def unread_body(request: Any) -> bytes | IO[bytes] | None:
+    """The bytes if Django has cached them, or the stream. ``None`` if the stream is used up."""
+    if hasattr(request, "_body"):
+        return bytes(request._body)
+    return None if request._read_started else getattr(request, "_stream", b"")
+
+
+def replace_stream(request: Any, stream: IO[bytes]) -> None:
+    """Give the view a copy of the body, in place of the stream that we have read."""
+    request._stream = stream
+
+
+def has_parsed_form(request: Any) -> bool:
+    """Whether ``request.POST`` and ``request.FILES`` are ready without reading the stream."""
+    return hasattr(request, "_files")
+
+
+def closers(response: Any) -> list[Callable[[], object]]:
+    """What ``response.close()`` calls. That method would also end the request, by a signal."""
+    return response._resource_closers  # type: ignore[no-any-return]
+
+
+def django_request(drf_request: Any) -> Any:
+    return drf_request._request
+
+
+def parsed_by_drf(drf_request: Any) -> tuple[Any, Any]:
+    """The data and the files. ``request.data`` would give them merged."""
+    files = drf_request.FILES  # This parses the body, if nothing has yet.
+    return drf_request._data, files
+
+
+def layers(function: Any) -> Iterator[Any]:
+    """A view function and every decorator and function inside it, outermost first.
+
+    ``method_decorator`` and DRF's ``api_view`` leave no mark on what they wrap, so this reads
+    their closures.
+    """
+    while function is not None:
+        yield function
+        yield from _captured(function, "_multi_decorate.").get("decorators", ())
+        function = (
+            getattr(function, "__wrapped__", None)
+            or _captured(function, "api_view.").get("func")
+            or (function.func if isinstance(function, partial) else None)
+        )
+
+
+def allows_method(layer: Any, method: str) -> bool:
+    """False if this layer is ``require_GET`` or the like, and turns the method away."""
+    return method in _captured(layer, "require_http_methods.").get("request_method_list", [method])
+
+
+def atomic_alias(layer: Any) -> str | None:
+    """The database on which this layer opens a transaction, if it is ``transaction.atomic``."""
+    if layer is transaction.atomic:
+        return DEFAULT_DB_ALIAS
+    block = _captured(layer, "ContextDecorator.").get("self", layer)
+    return (block.using or DEFAULT_DB_ALIAS) if isinstance(block, transaction.Atomic) else None
+
+
+def _captured(function: Any, maker: str) -> dict[str, Any]:
+    """The variables of a closure, if it was made in the function called ``maker``."""
+    variables = {}
+    code = getattr(function, "__code__", None)
+    if code and code.co_qualname.startswith(maker):  # wraps() overwrites __qualname__, not this.
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has not been assigned yet.
+                variables[name] = cell.cell_contents
+    return variables
