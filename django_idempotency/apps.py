@@ -1,5 +1,8 @@
 from django.apps import AppConfig
 from django.core.checks import register
+from django.db.models.signals import post_migrate
+
+from django_idempotency.databases.postgresql_functions import install_if_missing
 
 
 class IdempotencyConfig(AppConfig):
@@ -11,3 +14,4 @@ class IdempotencyConfig(AppConfig):
 
         register(checks.check_configuration, self.name)
         register(checks.check_deployment, self.name, deploy=True)
+        post_migrate.connect(install_if_missing, sender=self)

@@ -13,6 +13,31 @@ def open_blocks(connection: Any) -> list[transaction.Atomic]:
     return [block for block in connection.atomic_blocks if not block._from_testcase]
 
 
+class RollbackRequest:
+    """Notes whether the innermost atomic block was asked to roll back, from now on.
+
+    Django sets one flag for ``set_rollback(True)`` and for an exception that leaves
+    ``atomic(savepoint=False)``. The first is a dry run, and the second loses writes. No driver
+    can tell them apart, as neither reaches the database, so this listens for the call itself.
+    """
+
+    was_made = False
+
+    def __init__(self, connection: Any) -> None:
+        self.connection, self.depth = connection, len(connection.savepoint_ids)
+        self.original, connection.set_rollback = connection.set_rollback, self
+
+    def __call__(self, rollback: bool) -> None:
+        self.original(rollback)
+        if not any(self.connection.savepoint_ids[self.depth :]):  # Or it is for an inner block.
+            self.was_made = rollback
+
+    def stop_listening(self) -> None:
+        del self.connection.set_rollback
+        if self.connection.set_rollback != self.original:  # An outer operation is listening too.
+            self.connection.set_rollback = self.original
+
+
 def is_non_atomic(view: object, alias: str) -> bool:
     """Whether ``non_atomic_requests`` exempts the view from ATOMIC_REQUESTS on this database."""
     return alias in getattr(view, "_non_atomic_requests", ())

@@ -1,12 +1,9 @@
 """Django REST framework: ``IdempotencyMixin``, and errors through its exception handler."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponseBase
-from django.utils.datastructures import MultiValueDict
 from django.views import View
 from rest_framework.exceptions import APIException
 from rest_framework.renderers import JSONRenderer
@@ -15,12 +12,9 @@ from rest_framework.settings import api_settings
 
 from django_idempotency.exceptions import KeyInFlight, Refusal, ResponseNotKept
 from django_idempotency.http.errors import problem_details
-from django_idempotency.http.exchange import Exchange, clean_attribute
 from django_idempotency.http.guard import Guard
-from django_idempotency.http.placement import guard_handler
-
-if TYPE_CHECKING:
-    from rest_framework.request import Request
+from django_idempotency.http.placement import GUARD, clean_attribute, is_misplaced
+from django_idempotency.http.wrapping import guard_view
 
 __all__ = ["IdempotencyMixin", "exception_handler_response"]
 
@@ -53,48 +47,16 @@ class IdempotencyMixin:
         return super().as_view(*args, **initkwargs)  # type: ignore[misc]
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        guard_handler(self, request, MIXIN_GUARD)
+        guard_view(self, request, MIXIN_GUARD)
         return super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
 
-
-def is_misplaced(view_class: type) -> bool:
-    """Whether the mixin comes after the DRF base class, which would never call it."""
-    order = view_class.__mro__
-    return IdempotencyMixin in order and View in order[: order.index(IdempotencyMixin)]
+    setattr(dispatch, GUARD, MIXIN_GUARD)
 
 
 def _refuse_misplaced(view: object, *args: Any, **kwargs: Any) -> NoReturn:
     raise ImproperlyConfigured(
         f"Put IdempotencyMixin before the DRF base class of {type(view).__name__}."
     )
-
-
-class DRFExchange(Exchange):
-    view: Any
-
-    def __init__(self, request: Request) -> None:
-        super().__init__(request._request, (request.parser_context or {}).get("view"))
-        self.request = request
-
-    def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
-        if parsed := super().parsed_body():
-            return parsed
-        files = self.request.FILES
-        return self.request._data, files
-
-    def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
-        view = self.view
-        finalized: HttpResponseBase = view.finalize_response(
-            self.request, response, *view.args, **view.kwargs
-        )
-        return finalized
-
-    def mark_final(self, response: HttpResponseBase) -> None:
-        # An override of finalize_response(), one that adds an envelope say, has had its turn.
-        finalize = self.view.finalize_response
-        self.view.finalize_response = lambda request, given, /, *args, **kwargs: (
-            given if given is response else finalize(request, given, *args, **kwargs)
-        )
 
 
 def exception_handler_response(request: Any, error: Refusal) -> HttpResponseBase:

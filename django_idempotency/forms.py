@@ -9,13 +9,14 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from django_idempotency.core.claim import Result
-from django_idempotency.core.operation import Operation
+from django_idempotency.core.effects import Effects
+from django_idempotency.core.hold import Hold
+from django_idempotency.core.operation import current_operation
 from django_idempotency.exceptions import Refusal
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard
-from django_idempotency.http.placement import decorate
-from django_idempotency.options import Options, clean
-from django_idempotency.views import ViewOptions
+from django_idempotency.http.guard import Guard, Handler
+from django_idempotency.http.wrapping import decorate
+from django_idempotency.options import Options, ViewOptions, clean
 
 __all__ = ["idempotent_form"]
 
@@ -53,12 +54,13 @@ def idempotent_form(view: Any = None, /, **options: Unpack[ViewOptions]) -> Any:
 
 
 class FormGuard(Guard):
-    def keep(
-        self, exchange: Exchange, options: Options, response: HttpResponseBase, operation: Operation
-    ) -> Result | None:
+    def work(
+        self, exchange: Exchange, options: Options, handler: Handler, hold: Hold
+    ) -> tuple[HttpResponseBase, Result | None]:
+        with Effects(hold.connection) as effects:
+            response, result = super().work(exchange, options, handler, hold)
         # A rejected form leaves its key free, so that it can be corrected even after going back.
         # But if the view wrote something, rolling back would lose that.
         is_rejected = response.status_code >= 400 or SHOWED_ERRORS in vars(exchange.raw)
-        if is_rejected and not operation._has_effects():
-            return None
-        return super().keep(exchange, options, response, operation)
+        has_effects = effects.exist() or current_operation()._step_names
+        return response, None if is_rejected and not has_effects else result

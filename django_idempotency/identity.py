@@ -1,8 +1,9 @@
-"""Who an operation is: its namespace, kind, scope and key."""
+"""Who an operation is: its namespace, kind, scope and key. And what it asks of the claim."""
 
 from __future__ import annotations
 
 import re
+from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
@@ -51,6 +52,20 @@ class Identity(NamedTuple):
     endpoint: str  # For people to read; no part of the id.
 
 
+class Claim(NamedTuple):
+    """What a view, function or task asks for."""
+
+    identity: Identity
+    fingerprint: bytes | None
+    database: str
+    retention: timedelta
+    wait: timedelta
+    resumable: bool
+    # ATOMIC_REQUESTS has opened a transaction around this view. Unlike any other caller's, it
+    # holds none of the work yet, so it may be committed or given up.
+    in_request_transaction: bool = False
+
+
 def identify(kind: str, scope: Scope, key: str, endpoint: str) -> Identity:
     namespace = current_namespace()
     return Identity(key_id(namespace, kind, scope, key), namespace, kind, scope, key, endpoint)
@@ -81,3 +96,8 @@ def clean_key(value: object, source: str) -> str:
     else:
         return key
     raise KeyInvalid(f"The key in {source} {problem}. {KeyInvalid.detail}")
+
+
+def printable(text: str) -> str:
+    """The text as any database can store it, for the columns that people read."""
+    return text if text.isprintable() else UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)

@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
+from django.http import HttpResponseBase
 from django.utils.module_loading import import_string
 
 #: A ``retention`` that never ends.
@@ -39,6 +40,27 @@ class Options(NamedTuple):
     error_response: Callable[..., Any] | None = None
     max_response_bytes: int = 10 * 1024 * 1024
     resumable: bool = False
+
+
+class ViewOptions(TypedDict, total=False):
+    """The options as a user gives them, for type checkers."""
+
+    header: str | None
+    body_field: str | None
+    required: bool
+    methods: Collection[str]
+    scope: str | Callable[[Any], object] | None
+    authorize_replay: str | Callable[[Any], object] | None
+    retention: timedelta | float
+    wait: timedelta | float
+    database: str | Callable[[Any], str] | None
+    ignore_fields: Collection[str]
+    rollback_statuses: Collection[int]
+    reuse_status: int
+    replay_status: int | None
+    error_response: str | Callable[[Any, Any], HttpResponseBase] | None
+    max_response_bytes: int
+    resumable: bool
 
 
 class Settings(NamedTuple):

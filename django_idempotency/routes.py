@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -13,9 +12,8 @@ from django.urls import URLPattern, URLResolver, get_resolver
 from django.views.generic import RedirectView
 
 from django_idempotency import compat
-from django_idempotency.http.exchange import view_options
+from django_idempotency.http import placement
 from django_idempotency.http.guard import Guard
-from django_idempotency.http.placement import with_delegates
 from django_idempotency.options import FOREVER, Options
 
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
@@ -47,13 +45,11 @@ class Endpoint(NamedTuple):
     @property
     def guard(self) -> Guard | None:
         """The first guard that a request meets."""
-        on_dispatch = self._dispatch_guards()
-        met = [
-            *(guard for guard in on_dispatch if not guard.is_plain),
-            *map(_guard_on, with_delegates(self.view, self.handler)),
-            *on_dispatch,
-        ]
-        return next(filter(None, met), None)
+        around: Sequence[Guard] = ()
+        if self.handler and not self.has_misplaced_mixin and self._view_options() is not None:
+            on_view = list(filter(None, map(placement.guard_on, self._dispatches())))
+            around = placement.guards_around(self.view, self.handler, on_view)
+        return around[-1] if around else placement.handlers_guard(self.view, self.handler)
 
     @property
     def options(self) -> Options | None:
@@ -72,28 +68,21 @@ class Endpoint(NamedTuple):
 
     @property
     def has_misplaced_mixin(self) -> bool:
-        return bool((drf := _drf()) and drf.is_misplaced(type(self.view)))
+        return placement.is_misplaced(type(self.view))
 
     def layers(self) -> Iterator[Any]:
         """The decorators and functions that a request passes through."""
-        dispatches = [vars(base).get("dispatch") for base in type(self.view).__mro__]
-        for function in (*dispatches, *with_delegates(self.view, self.handler)):
+        for function in (*self._dispatches(), *placement.with_delegates(self.view, self.handler)):
             yield from compat.layers(function)
 
     def _view_options(self) -> dict[str, Any] | None:
         try:
-            return view_options(self.view, self.handler)
+            return placement.view_options(self.view, self.handler)
         except AttributeError:  # A property that needs a request.
             return {}
 
-    def _dispatch_guards(self) -> list[Guard]:
-        if self.handler is None or self.has_misplaced_mixin or self._view_options() is None:
-            return []
-        drf = _drf()
-        guards = [_guard_on(vars(base).get("dispatch")) for base in type(self.view).__mro__]
-        if drf and isinstance(self.view, drf.IdempotencyMixin):
-            guards.append(drf.MIXIN_GUARD)
-        return list(filter(None, guards))
+    def _dispatches(self) -> list[Any]:
+        return [vars(base).get("dispatch") for base in type(self.view).__mro__]
 
 
 class Route(NamedTuple):
@@ -145,13 +134,3 @@ def _is_accepted(route: Route) -> bool:
         # All that it does is call get().
         return getattr(view.get, "__func__", None) is not RedirectView.get
     return all(compat.allows_method(layer, method) for layer in route.layers())
-
-
-def _guard_on(function: Any) -> Guard | None:
-    guards = (getattr(layer, "idempotency_guard", None) for layer in compat.layers(function))
-    return next(filter(None, guards), None)
-
-
-def _drf() -> Any:
-    """Our DRF module if the project has loaded it, as DRF may not be installed."""
-    return sys.modules.get("django_idempotency.drf")

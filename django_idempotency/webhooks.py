@@ -9,13 +9,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from django_idempotency.core.claim import Result
-from django_idempotency.core.operation import Operation
 from django_idempotency.exceptions import KeyMissing
 from django_idempotency.formats.requests import Body
 from django_idempotency.http import keys, responses
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard
-from django_idempotency.http.placement import decorate
+from django_idempotency.http.wrapping import decorate
 from django_idempotency.identity import Scope, clean_key
 from django_idempotency.options import CALLABLE, RULES, Options, clean, get_settings
 
@@ -94,9 +93,7 @@ class EventGuard(Guard):
     def fingerprint(self, exchange: Exchange, body: Body | None, options: Options) -> None:
         """Senders change an event's body between deliveries."""
 
-    def keep(
-        self, exchange: Exchange, options: Options, response: HttpResponseBase, operation: Operation
-    ) -> Result:
+    def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
         responses.capture(response, 0)  # Nothing is kept, but a stream must run before the commit.
         return Result(b"", response.status_code)
 

@@ -12,7 +12,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from django_idempotency.admin import listing, previews
-from django_idempotency.core.lock import END_OF_TIME
+from django_idempotency.databases.answers import END_OF_TIME
 from django_idempotency.models import IdempotencyKey
 
 __all__ = ["IdempotencyKeyAdmin"]

@@ -18,9 +18,8 @@ from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, QueryDict
 
 from django_idempotency.databases import TABLES, write_alias
-from django_idempotency.databases.table import printable
 from django_idempotency.formats.digests import scope_digest
-from django_idempotency.identity import current_namespace
+from django_idempotency.identity import current_namespace, printable
 from django_idempotency.models import IdempotencyKey
 
 MOST_READ = 5000

@@ -1,26 +1,18 @@
 """Guarding a function call: what ``once`` and ``IdempotentTask`` share."""
 
 from collections.abc import Callable, Mapping
-from inspect import (
-    BoundArguments,
-    Parameter,
-    isasyncgenfunction,
-    isgeneratorfunction,
-    signature,
-    unwrap,
-)
+from inspect import BoundArguments, Parameter, signature
 from typing import Any, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency.calls.templates import compile_template
 from django_idempotency.core import claim, reports
-from django_idempotency.core.lock import Claim
-from django_idempotency.core.operation import Operation
+from django_idempotency.core.hold import Hold
 from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInvalid
 from django_idempotency.formats import arguments, results
-from django_idempotency.identity import NO_SCOPE, Scope, clean_key, identify
+from django_idempotency.identity import NO_SCOPE, Claim, Scope, clean_key, identify
 from django_idempotency.options import RULES, TEXT, TEXT_OR_CALLABLE, Options, clean, get_settings
 
 T = TypeVar("T")
@@ -34,17 +26,9 @@ CALL_RULES = {
 }
 
 
-def refuse_generator(function: Callable[..., Any], name: str) -> None:
-    if any(test(unwrap(function)) for test in (isgeneratorfunction, isasyncgenfunction)):
-        raise ImproperlyConfigured(
-            f"{name} is a generator, so its work would be done after the commit. "
-            "Return a finished value, or guard the work for each item."
-        )
-
-
 class GuardedCall:
     def __init__(self, function: Callable[..., Any], name: str, given: object) -> None:
-        refuse_generator(function, name)
+        claim.refuse_generator(function, name)
         self.options = clean(given, f"The idempotency of {name}", CALL_RULES)
         self.name: str = self.options.get("name") or name
         self.signature = signature(function)
@@ -72,7 +56,7 @@ class GuardedCall:
     ) -> T:
         request = self._claim(args, kwargs, default_key)
 
-        def work(operation: Operation) -> tuple[T, claim.Result]:
+        def work(hold: Hold) -> tuple[T, claim.Result]:
             value = call()
             return value, claim.Result(results.dump(value, request.database))
 
@@ -80,7 +64,7 @@ class GuardedCall:
             value: T = results.load(result.payload, request.database)
             return value
 
-        return claim.run(request, work, replay).value
+        return claim.run(request, work, replay)[0]
 
     def _claim(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: object) -> Claim:
         bound = self.signature.bind(*args, **kwargs)

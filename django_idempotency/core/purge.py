@@ -1,17 +1,12 @@
 """Deleting expired keys. Expiry does not depend on it: the purge only gives the space back."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from django.db import DatabaseError, Error, connections, router
 from django.utils import timezone
 
 from django_idempotency.core.reports import logger
-from django_idempotency.databases import TABLES, key_model, table_for, write_alias
-
-if TYPE_CHECKING:
-    from django_idempotency.databases.table import Table
+from django_idempotency.databases import TABLES, Table, key_model, table_for, write_alias
 
 # A purge that keeps losing races leaves the rest to its next run.
 MAX_LOST_RACES = 3

@@ -1,30 +1,17 @@
 """What differs between databases. All of the app's SQL is in this package."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
 from django.utils.connection import ConnectionDoesNotExist
-from django.utils.module_loading import import_string
 
-if TYPE_CHECKING:
-    from django_idempotency.databases.table import Table
-    from django_idempotency.models import IdempotencyKey
+from django_idempotency.databases.mysql import MySQLTable
+from django_idempotency.databases.postgresql import PostgreSQLTable
+from django_idempotency.databases.sqlite import SQLiteTable
+from django_idempotency.databases.table import Table, key_model
 
-# By path, as these import the model, and the package must load before the app registry does.
-TABLES = {
-    "mysql": "django_idempotency.databases.mysql.MySQLTable",
-    "postgresql": "django_idempotency.databases.postgresql.PostgreSQLTable",
-    "sqlite": "django_idempotency.databases.sqlite.SQLiteTable",
-}
+__all__ = ["TABLES", "Table", "key_model", "table_for", "write_alias"]
 
-
-def key_model() -> type[IdempotencyKey]:
-    model: type[IdempotencyKey] = apps.get_model("django_idempotency", "IdempotencyKey")
-    return model
+TABLES = {"mysql": MySQLTable, "postgresql": PostgreSQLTable, "sqlite": SQLiteTable}
 
 
 def write_alias() -> str:
@@ -46,6 +33,5 @@ def table_for(alias: str) -> Table:
                 f"Idempotency keys need PostgreSQL, MariaDB, MySQL or SQLite; {alias!r} is "
                 f"{connection.vendor}."
             )
-        table = import_string(TABLES[connection.vendor])(connection)
-        vars(connection)["_idempotency_table"] = table
+        table = vars(connection)["_idempotency_table"] = TABLES[connection.vendor](connection)
     return table

@@ -4,46 +4,71 @@ A transaction that reads before it writes does not wait for that lock, whatever 
 every transaction here starts with a write.
 """
 
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Any
+from uuid import UUID
 
 from django.db import DatabaseError
 
-from django_idempotency.databases.rows import Row
+from django_idempotency import compat
+from django_idempotency.databases.answers import Row
 from django_idempotency.databases.table import Table
 from django_idempotency.identity import Identity
 
+BUSY, LOCKED, READ_ONLY = 5, 6, 8
+
 
 class SQLiteTable(Table):
-    def insert(self, identity: Identity) -> bool:
-        sql, params = self.insert_statement(identity)
+    def look(self, identity: Identity, now: datetime) -> Row | None:
+        must_write_first = (
+            compat.open_blocks(self.connection)
+            and self.connection.transaction_mode not in ("IMMEDIATE", "EXCLUSIVE")
+            and not self.held
+        )
+        return None if must_write_first else self.read(identity)
+
+    def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
+        try:
+            if self.insert(identity, now):
+                return Row(), self.connection.savepoint()
+        except DatabaseError as error:
+            if _code(error) == READ_ONLY and (row := self.read(identity)) and row.is_finished(now):
+                return row, None
+            raise
+        return super().lock(identity, now, exists=True)
+
+    def insert(self, identity: Identity, now: datetime) -> bool:
+        sql, params = self.insert_statement(identity, now)
         with self.connection.cursor() as cursor:
             cursor.execute(f"{sql} ON CONFLICT (id) DO NOTHING", params)
             return bool(cursor.rowcount)
 
+    def hold(self, key_id: UUID) -> None:
+        super().hold(key_id)
+        self.connection.execute_wrappers.insert(0, self._stay_in_a_transaction)
+
+    def let_go(self, key_id: UUID) -> None:
+        super().let_go(key_id)
+        self.connection.execute_wrappers.remove(self._stay_in_a_transaction)
+
+    def _stay_in_a_transaction(self, execute: Callable[..., Any], *args: Any) -> Any:
+        # After ON CONFLICT ROLLBACK, SQLite would commit each later write of the work by itself.
+        if self.connection.in_atomic_block and not self.connection.connection.in_transaction:
+            self.connection.connection.execute("BEGIN")
+        return execute(*args)
+
+    def delete_expired(self, now: datetime) -> Iterator[int]:
+        batch = self.keys().filter(expires_at__lte=now).values("id")[: self.purge_batch]
+        while count := compat.delete_rows(self.keys().filter(id__in=batch)):
+            yield count
+
     def is_contention(self, error: DatabaseError) -> bool:
-        code = getattr(error.__cause__, "sqlite_errorcode", 0)
-        return code & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        return _code(error) in (BUSY, LOCKED)
 
     def is_read_only(self) -> bool:
         return "mode=ro" in str(self.connection.settings_dict["NAME"])
 
-    def register(self, identity: Identity) -> Row | None:
-        return None if self._must_write_first() else self.read(identity)
 
-    def lock(self, identity: Identity, *, registered: bool) -> Row:
-        return Row() if self.insert(identity) else super().lock(identity, registered=True)
-
-    def delete_expired(self, now: datetime) -> Iterator[int]:
-        batch = self.keys().filter(expires_at__lte=now).values("id")[: self.purge_batch]
-        while count := self.keys().filter(id__in=batch)._raw_delete(self.connection.alias):
-            yield count
-
-    def _must_write_first(self) -> bool:
-        """Whether a caller's transaction is open that may not have the write lock yet."""
-        return (
-            bool(self.open_blocks())
-            and self.connection.transaction_mode not in ("IMMEDIATE", "EXCLUSIVE")
-            and not self.held
-        )
+def _code(error: DatabaseError) -> int:
+    return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF  # The higher bits add detail.

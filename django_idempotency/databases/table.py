@@ -1,128 +1,156 @@
-"""The claim's statements through the ORM. A vendor adds an insert that does not wait."""
+"""Looking at, taking and saving a key's row. Each vendor overrides what it does differently."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import ExitStack, nullcontext, suppress
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from django.db import DatabaseError, Error, transaction
+from django.apps import apps
+from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from django_idempotency.databases.rows import Held, Row
+from django_idempotency.databases.answers import Busy, Finished, Row, Taken
 from django_idempotency.formats.digests import scope_digest
-from django_idempotency.identity import UNPRINTABLE, Identity
-from django_idempotency.models import IdempotencyKey
+from django_idempotency.identity import Claim, Identity, printable
 
-TABLE = IdempotencyKey._meta.db_table
+if TYPE_CHECKING:
+    from django_idempotency.models import IdempotencyKey
 
-# How long the purge leaves a row whose attempt failed. Such a row is free all the while.
-UNFINISHED_RETENTION = timedelta(days=1)
+TABLE = "django_idempotency_key"
 
 
-class Table(ABC):
+def key_model() -> type[IdempotencyKey]:
+    """Not imported, because this package must load before Django's app registry is ready."""
+    return apps.get_model("django_idempotency", "IdempotencyKey")
+
+
+class Table:
     # Few enough to delete well within the time that a request waits for an expired row.
     purge_batch = 1000
-    # Whether a failed statement makes every later one fail, until a rollback.
-    error_blocks_transaction = False
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
-        # Row locks are re-entrant, so the database would not stop this connection from
-        # running one operation inside itself.
+        # A connection never waits for its own row lock, so the database would let an operation
+        # run again inside itself. These are the keys that it holds.
         self.held: set[UUID] = set()
 
-    @property
-    def serializable(self) -> bool:
-        """Whether a statement that lost a race may keep the caller from committing."""
+    def take(self, claim: Claim) -> Taken | Finished | Busy:
+        """Look for a finished row. Failing that, open an atomic block and lock the row in it."""
+        now, seen, failure = timezone.now(), None, None
+        try:
+            seen = self.look(claim.identity, now)
+            if seen and seen.is_finished(now):
+                return Finished(seen)
+            if answer := self._lock_in_new_block(claim.identity, now, exists=seen is not None):
+                return answer
+        except DatabaseError as error:
+            if not self.is_contention(error):
+                raise
+            failure = error
+        # Locking failed. Read the row again to see whether the other attempt has finished.
+        latest = self.look_again(claim, failure)
+        if latest and latest.is_finished(now):
+            return Finished(latest)
+        return Busy(any(row and row.is_expired(now) for row in (seen, latest)))
+
+    def _lock_in_new_block(
+        self, identity: Identity, now: datetime, exists: bool
+    ) -> Taken | Finished | None:
+        # In a caller's transaction the block is a savepoint, so a failed attempt leaves no row.
+        block = transaction.atomic(using=self.connection.alias)
+        with ExitStack() as stack:
+            stack.enter_context(block)
+            row, mark = self.lock(identity, now, exists)
+            if row and mark and not row.is_finished(now):
+                stack.pop_all()  # Leave the block open for the work.
+                return Taken(row, block, mark)
+            self.connection.needs_rollback = bool(mark)  # Undo the lock, if there is one.
+        return row and Finished(row)
+
+    def look(self, identity: Identity, now: datetime) -> Row | None:
+        """The row, read with no lock. A vendor may answer ``None`` and leave this to ``lock``."""
+        return self.read(identity)
+
+    def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
+        """The row, or ``None`` if someone else has it; and a mark, unless it was only read."""
+        if not exists:
+            self.insert(identity, now)
+        row = _first(self.keys().filter(id=identity.id).select_for_update(skip_locked=True))
+        # The mark is a savepoint, which disappears with its transaction however that ends.
+        return row, row and self.connection.savepoint()
+
+    def look_again(self, claim: Claim, failure: DatabaseError | None) -> Row | None:
+        """The row, after someone else got to it first. ``failure`` is the error that said so."""
+        # The savepoint keeps a failed read from breaking the caller's transaction.
+        is_nested = not self.connection.get_autocommit()
+        try:
+            with transaction.atomic(using=self.connection.alias) if is_nested else nullcontext():
+                return self.read(claim.identity)
+        except DatabaseError as error:
+            if not self.is_contention(error):
+                raise
+        return None
+
+    def give_up(self, claim: Claim) -> None:
+        """Called when the claim is about to be refused as in flight."""
+
+    def hold(self, key_id: UUID) -> None:
+        """Called before the work runs, as ``let_go`` is after it."""
+        self.held.add(key_id)
+
+    def let_go(self, key_id: UUID) -> None:
+        self.held.discard(key_id)
+
+    def is_intact(self, mark: Any) -> bool:
+        """Whether the transaction that took the row is still open, and able to commit."""
+        with suppress(DatabaseError), self.connection.cursor() as cursor:
+            cursor.execute(self.connection.ops.savepoint_commit_sql(mark))
+            cursor.execute(self.connection.ops.savepoint_create_sql(mark))
+            return True
         return False
 
-    @abstractmethod
-    def insert(self, identity: Identity) -> object:
-        """Add the row unless it is there, without waiting for another attempt to end."""
+    def save(self, identity: Identity, row: Row, mark: Any) -> bool:
+        """Write to the locked row. False if the transaction that took it is not intact."""
+        if not self.is_intact(mark):
+            return False
+        keys = self.keys().filter(id=identity.id)
+        values = {"endpoint": printable(identity.endpoint), **row._asdict()}
+        if not keys.update(**values):  # The work has deleted its own key, by erasing its scope.
+            self.insert(identity, timezone.now())
+            keys.update(**values)
+        return True
 
-    @abstractmethod
+    def delete_expired(self, now: datetime) -> Iterator[int]:
+        """Delete the expired rows that nobody holds, giving the count of each batch."""
+        raise NotImplementedError
+
     def is_contention(self, error: DatabaseError) -> bool:
         """Whether a statement failed because someone else got there first."""
+        raise NotImplementedError
 
-    @abstractmethod
     def is_read_only(self) -> bool:
         """Whether this is a replica."""
+        raise NotImplementedError
 
-    def is_stale(self, error: BaseException | None) -> bool:
-        """Whether the row changed after this transaction's snapshot, which will never see it."""
-        return False
-
-    def ends_transaction(self, error: Error) -> bool:
-        """Whether the database answered by rolling back, and would quietly begin again."""
-        return False
-
-    def only_locks(self, sql: object) -> bool:
-        """Whether a statement that looks like a write is the claim's way of taking a row."""
-        return False
-
-    def open_blocks(self) -> list[transaction.Atomic]:
-        """The open atomic blocks, outermost first, less those that isolate a test."""
-        return [block for block in self.connection.atomic_blocks if not block._from_testcase]
+    def insert(self, identity: Identity, now: datetime) -> object:
+        """Add the row unless it is there, without waiting for another attempt to end."""
+        raise NotImplementedError
 
     def read(self, identity: Identity) -> Row | None:
         return _first(self.keys().filter(id=identity.id))
 
-    def register(self, identity: Identity) -> Row | None:
-        """The key's row, added if need be. ``None`` leaves the adding to ``lock``.
-
-        In a caller's transaction the row is added inside the work's savepoint, so that a failed
-        attempt takes it away again.
-        """
-        row = self.read(identity)
-        if row is None and self.connection.get_autocommit():
-            self.insert(identity)
-            return Row()
-        return row
-
-    def lock(self, identity: Identity, *, registered: bool) -> Row:
-        """Take the row for the rest of the transaction, or raise ``Held``."""
-        if not registered:
-            self.insert(identity)
-        row = _first(self.keys().filter(id=identity.id).select_for_update(skip_locked=True))
-        if row is None:
-            raise Held
-        return row
-
-    def save(self, identity: Identity, row: Row) -> None:
-        """Write to the locked row."""
-        keys = self.keys().filter(id=identity.id)
-        values = {"endpoint": printable(identity.endpoint), **row._asdict()}
-        if not keys.update(**values):  # The work erased its own scope.
-            self.insert(identity)
-            keys.update(**values)
-
-    def delete_expired(self, now: datetime) -> Iterator[int]:
-        """Delete the expired rows that nobody holds, giving the count of each batch."""
-        expired = self.keys().filter(expires_at__lte=now).order_by("expires_at")
-        unlocked = expired.select_for_update(skip_locked=True)
-        while True:
-            with transaction.atomic(using=self.connection.alias):
-                ids = list(unlocked.values_list("id", flat=True)[: self.purge_batch])
-                if not ids:
-                    return
-                count = self.delete_locked(ids, now)
-            yield count
-
-    def delete_locked(self, ids: list[UUID], now: datetime) -> int:
-        keys = self.keys().filter(id__in=ids, expires_at__lte=now)
-        return keys._raw_delete(self.connection.alias)
-
     def keys(self) -> QuerySet[IdempotencyKey]:
-        return QuerySet(IdempotencyKey, using=self.connection.alias)
+        return QuerySet(key_model(), using=self.connection.alias)
 
-    def insert_statement(self, identity: Identity) -> tuple[str, list[Any]]:
-        """A plain ``INSERT`` and its parameters, for a vendor to add to."""
-        values = new_row(identity)
-        fields: list[Any] = [IdempotencyKey._meta.get_field(name) for name in values]
+    def insert_statement(self, identity: Identity, now: datetime) -> tuple[str, list[Any]]:
+        """A plain ``INSERT`` of a row with no result, and its parameters."""
+        # If the row is ever committed like this it is free, and the purge takes it after a day.
+        values = new_row(identity, now) | {"steps": "", "expires_at": now + timedelta(days=1)}
+        fields: list[Any] = [key_model()._meta.get_field(name) for name in values]
         columns = ", ".join(map(self.connection.ops.quote_name, values))
         return (
             f"INSERT INTO {TABLE} ({columns}) VALUES ({', '.join(['%s'] * len(values))})",
@@ -130,8 +158,7 @@ class Table(ABC):
         )
 
 
-def new_row(identity: Identity) -> dict[str, Any]:
-    now = timezone.now()
+def new_row(identity: Identity, now: datetime) -> dict[str, Any]:
     return {
         "id": identity.id,
         "scope_digest": scope_digest(identity.namespace, identity.scope.text),
@@ -140,15 +167,8 @@ def new_row(identity: Identity) -> dict[str, Any]:
         "scope": printable(identity.scope.text),
         "key": identity.key,
         "endpoint": printable(identity.endpoint),
-        "steps": "",
         "created_at": now,
-        # To the hour, as an index stores equal values once and every row leaves one behind.
-        "expires_at": now.replace(minute=0, second=0, microsecond=0) + UNFINISHED_RETENTION,
     }
-
-
-def printable(text: str) -> str:
-    return UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def _first(keys: QuerySet[IdempotencyKey]) -> Row | None:

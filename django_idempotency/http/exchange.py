@@ -1,24 +1,27 @@
-"""One request and the view that it reached, as the guard needs them."""
+"""One request and the view that it reached, as the guard needs them.
+
+A framework that authenticates or renders by itself gets a subclass.
+"""
 
 from typing import Any
 
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.datastructures import MultiValueDict
 
-from django_idempotency.options import clean
+from django_idempotency import compat
 
 
 class Exchange:
-    """For a plain Django view. DRF's entrance has a subclass."""
+    """For a plain Django view."""
 
-    def __init__(self, request: HttpRequest, view: object = None) -> None:
+    def __init__(self, request: HttpRequest, view: Any = None) -> None:
         self.request: Any = request  # As the view gets it, and so as users' callables do.
-        self.raw = request
+        self.raw = request  # Django's own, which a framework may have wrapped.
         self.view = view
 
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
         """The data and files, for when something has already used up the request's stream."""
-        if self.raw.content_type == "multipart/form-data" and hasattr(self.raw, "_files"):
+        if self.raw.content_type == "multipart/form-data" and compat.has_parsed_form(self.raw):
             return self.raw.POST, self.raw.FILES
         return None
 
@@ -30,25 +33,24 @@ class Exchange:
         """Keep the framework from finalizing this response again."""
 
 
-def view_options(view: Any, handler: object = None) -> dict[str, Any] | None:
-    """The ``idempotency`` of a class-based view with its action's over it. ``None`` is exempt."""
-    of_class = getattr(type(view), "idempotency", None)
-    # An @action's own reach the instance only through a router.
-    of_action = getattr(handler, "kwargs", {}).get("idempotency")
-    # A default for getattr() would hide a property's AttributeError, and its options with it.
-    own = view.idempotency if isinstance(of_class, property) else getattr(view, "idempotency", None)
-    merged: dict[str, Any] | None = {}
-    if of_class is of_action is own is None:
-        return merged
-    for given in (of_class, of_action, None if own is of_class else own):
-        if given is False:
-            merged = None
-        elif given is not None and not isinstance(given, property):
-            merged = (merged or {}) | clean_attribute(given, type(view))
-    return merged
+class APIExchange(Exchange):
+    """For a DRF view. It imports nothing of DRF, so ``@idempotent`` works with or without it."""
 
+    def __init__(self, request: Any) -> None:
+        self.request, self.raw = request, compat.django_request(request)
+        self.view = (request.parser_context or {}).get("view")
 
-def clean_attribute(given: object, owner: type) -> dict[str, Any]:
-    if given is None or isinstance(given, bool | property):
-        return {}
-    return clean(given, f"{owner.__qualname__}.idempotency")
+    def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
+        return super().parsed_body() or compat.parsed_by_drf(self.request)
+
+    def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
+        view = self.view
+        response = view.finalize_response(self.request, response, *view.args, **view.kwargs)
+        return response
+
+    def mark_final(self, response: HttpResponseBase) -> None:
+        # An override of finalize_response() that adds an envelope, say, must not add a second.
+        finalize = self.view.finalize_response
+        self.view.finalize_response = lambda request, given, /, *args, **kwargs: (
+            given if given is response else finalize(request, given, *args, **kwargs)
+        )

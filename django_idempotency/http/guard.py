@@ -10,14 +10,15 @@ from wsgiref.handlers import format_date_time
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
-from django.db import connections, transaction
+from django.db import connections
 from django.http import HttpRequest, HttpResponseBase
 
 from django_idempotency import compat
 from django_idempotency.core import claim, reports
 from django_idempotency.core.claim import Result
-from django_idempotency.core.lock import Claim
+from django_idempotency.core.hold import Hold
 from django_idempotency.core.operation import Operation
+from django_idempotency.core.steps import run_atomically
 from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInFlight, KeyInvalid, KeyMissing, Refusal
 from django_idempotency.formats.requests import Body, fingerprint
@@ -25,7 +26,7 @@ from django_idempotency.http import errors, keys, responses
 from django_idempotency.http.bodies import read_body
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.scopes import scope_of
-from django_idempotency.identity import NO_SCOPE, Scope, identify
+from django_idempotency.identity import NO_SCOPE, Claim, Scope, identify
 from django_idempotency.options import Options, get_settings
 
 Handler = Callable[[], HttpResponseBase]
@@ -40,7 +41,7 @@ class Guard:
     def __init__(self, overrides: dict[str, Any]) -> None:
         self.overrides = overrides
         # The mixin, or a decorator with no options: it gives way to any other on the same view.
-        self.is_plain = type(self) is Guard and not overrides
+        self.gives_way = type(self) is Guard and not overrides
 
     def options(self, of_view: dict[str, Any] | None) -> Options:
         """The guard's own options, over the view's, over the setting."""
@@ -112,10 +113,8 @@ class Guard:
             ignored |= {options.body_field}
         return fingerprint(exchange.raw, body or read_body(exchange, None), ignored)
 
-    def keep(
-        self, exchange: Exchange, options: Options, response: HttpResponseBase, operation: Operation
-    ) -> Result | None:
-        """What to store for a rendered response. ``None`` rolls back."""
+    def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
+        """What to store for a rendered response."""
         return responses.capture(response, options.max_response_bytes)
 
     def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
@@ -145,7 +144,7 @@ class Guard:
             options.resumable,
             _is_atomic_request(exchange.raw, database),
         )
-        work = partial(self._work, exchange, options, handler, database)
+        work = partial(self.work, exchange, options, handler)
         try:
             response, expires_at = claim.run(
                 request, work, partial(self._replay, exchange, options)
@@ -160,14 +159,10 @@ class Guard:
         exchange.mark_final(response)
         return response
 
-    def _work(
-        self,
-        exchange: Exchange,
-        options: Options,
-        handler: Handler,
-        database: str,
-        operation: Operation,
+    def work(
+        self, exchange: Exchange, options: Options, handler: Handler, hold: Hold
     ) -> tuple[HttpResponseBase, Result | None]:
+        """Run the view. Gives its response, and what to store; ``None`` rolls back."""
         claims = vars(exchange.raw).setdefault(CLAIMS, {})
         claims[self.kind] = options
         try:
@@ -179,13 +174,14 @@ class Guard:
         response = exchange.finalize(response)
         if (
             response.status_code in options.rollback_statuses
-            # A view that met a database error may answer with an error, but not with a success.
-            or (response.status_code >= 400 and transaction.get_rollback(database))
-            or not operation._can_commit()
+            or hold.is_lost
+            or hold.wants_rollback()
+            # A view that caught a database error may answer with an error, but not a success.
+            or (response.status_code >= 400 and hold.is_broken())
         ):
             return response, None
         response = responses.render(response)
-        return response, self.keep(exchange, options, response, operation)
+        return response, self.keep(exchange, options, response)
 
     def _replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
         if options.authorize_replay:
@@ -198,7 +194,12 @@ class Guard:
 def _unprotected(exchange: Exchange, options: Options) -> AbstractContextManager[object]:
     if vars(exchange.raw).get(CLAIMS):  # A guard further out protects this request.
         return nullcontext()
-    return Operation(options.resumable, None, partial(_database, exchange, options))
+    return Operation(None, partial(_step, exchange, options) if options.resumable else None)
+
+
+def _step(exchange: Exchange, options: Options, name: str, call: Callable[[], Any]) -> Any:
+    """With no key there is nowhere to record a step, so it only runs."""
+    return run_atomically(name, call, _database(exchange, options))[0]
 
 
 def _require_permission(allowed: object) -> None:

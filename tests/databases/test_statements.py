@@ -1,13 +1,17 @@
 """How many statements a request costs, and what they leave behind on the connection."""
 
+from contextlib import contextmanager
+
 import pytest
-from django.db import connection, transaction
+from django.core.management.sql import emit_post_migrate_signal
+from django.db import DatabaseError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 
 from django_idempotency import idempotent, once
-from django_idempotency.databases import postgresql, table_for
 from django_idempotency.databases.statements import is_write
-from django_idempotency.databases.table import Table
+from tests.proof import books
+from tests.proof.workers import disconnect
+from tests.testapp.api import is_replay, payments
 from tests.testapp.fixtures import COMMITS
 from tests.testapp.views import pay
 
@@ -25,41 +29,98 @@ def ours(send):
 
 
 def test_a_first_request_a_replay_and_no_key_cost_a_fixed_number_of_statements(serve, mode):
-    table, api = table_for("default"), serve(idempotent(pay))
+    api = serve(idempotent(pay))
     if connection.vendor == "mysql":
         expected = 4 if connection.mysql_is_mariadb else 6  # MySQL sets and restores a timeout.
-    elif type(table).lock is Table.lock:
-        expected = 4
-    elif table.serializable and mode != "autocommit":
-        expected = 2
+    elif connection.vendor == "postgresql":
+        expected = 3 if books.level() == "serializable" and mode == "autocommit" else 2
     else:
         expected = 3
     if connection.vendor == "sqlite" and mode == "atomic_requests":
         connection.transaction_mode = "IMMEDIATE"
-    first = ours(api.send)
-    assert len(first) == expected
-    lock = "DO UPDATE SET kind" if table.serializable else "FOR UPDATE SKIP LOCKED"
-    assert any(lock in sql for sql in first) == (connection.vendor != "sqlite")
+    api.send(key="the process learns the isolation level")
+
+    assert len(ours(api.send)) == expected
     assert len(ours(api.send)) == 1
     assert ours(lambda: api.send(key=None)) == []
 
 
 @COMMITS
 @pytest.mark.vendors("postgresql")
-def test_the_first_request_of_a_process_counts_as_many_queries_as_the_next(serve):
-    api = serve(idempotent(pay))
-    postgresql._default_levels.clear()
-    vars(table_for("default")).pop("serializable", None)
+def test_a_first_request_is_one_transaction_and_a_replay_neither_writes_nor_locks(serve):
+    def transactions_that_wrote(send):  # Only a write or a row lock uses up a transaction id.
+        [(before,)] = books.query("SELECT txid_current()")
+        send()
+        [(after,)] = books.query("SELECT txid_current()")
+        return after - before - 1
 
-    assert len(ours(lambda: api.send(key="first"))) == len(ours(lambda: api.send(key="next")))
+    def versions(table):
+        return books.query(f"SELECT xmin::text, xmax::text FROM {table}")
+
+    api = serve(idempotent(pay))
+    api.send()
+    stored = versions("django_idempotency_key")
+
+    assert stored == versions("testapp_payment")
+    assert statements_of(lambda: api.send(key="another")).count("COMMIT") == 1
+    assert is_replay(api.send())
+    assert stored[0] in versions("django_idempotency_key")  # A lock would have set its xmax.
+    # An autovacuum may use an id of its own at any moment, but not every time.
+    assert min(transactions_that_wrote(api.send) for _ in range(3)) == 0
 
 
 @COMMITS
+@pytest.mark.vendors("mysql", "sqlite")
 def test_a_replay_opens_no_transaction_and_takes_no_lock(serve):
     api = serve(idempotent(pay))
     api.send()
     (statement,) = statements_of(api.send)
     assert "FOR UPDATE" not in statement
+
+
+@COMMITS
+@pytest.mark.parametrize("atomic_requests", [False, True])
+def test_a_finished_key_replays_on_a_connection_that_has_become_read_only(
+    serve, monkeypatch, atomic_requests
+):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", atomic_requests)
+    api = serve(idempotent(pay))
+    first = api.send()
+
+    with read_only():
+        assert api.send().content == first.content
+        with pytest.raises(DatabaseError, match=r"(?i)read.?only"):
+            api.send(key="new")
+
+    assert payments() == 1
+
+
+@contextmanager
+def read_only():
+    if connection.vendor == "postgresql":  # Not a SET, which PgBouncer would pass on to others.
+        name = "read_only" if hasattr(connection.connection, "read_only") else "readonly"
+        setattr(connection.connection, name, True)
+    elif connection.vendor == "mysql":
+        books.query("SET SESSION TRANSACTION READ ONLY")
+    else:
+        books.query("PRAGMA query_only = ON")
+        connection.transaction_mode = None
+    try:
+        yield
+    finally:
+        disconnect()
+
+
+@COMMITS
+@pytest.mark.vendors("postgresql")
+def test_migrate_installs_the_functions_in_a_database_built_without_migrations():
+    books.query("DROP FUNCTION django_idempotency_take_v1, django_idempotency_save_v1")
+    with pytest.raises(DatabaseError, match="django_idempotency_take_v1"):
+        once(key="k")(lambda: pytest.fail("It ran unprotected."))()
+
+    emit_post_migrate_signal(0, False, "default")
+
+    assert once(key="k")(lambda: 7)() == 7
 
 
 @COMMITS

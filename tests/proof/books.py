@@ -59,16 +59,18 @@ def clear():
 
 def query(sql, *params):
     with connection.cursor() as cursor:
-        cursor.execute(sql, params)
+        cursor.execute(sql, params or None)
         return list(cursor.fetchall()) if cursor.description else []
 
 
 def keeps_a_snapshot():
     """Whether transactions run at PostgreSQL's REPEATABLE READ or above."""
-    if connection.vendor != "postgresql":
-        return False
+    return connection.vendor == "postgresql" and level() != "read committed"
+
+
+def level():
     with transaction.atomic():
-        return query("SHOW transaction_isolation") != [("read committed",)]
+        return query("SHOW transaction_isolation")[0][0]
 
 
 def use_atomic_requests(is_on):

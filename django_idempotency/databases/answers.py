@@ -1,0 +1,51 @@
+"""A key's row, and the three answers that a back end gives to a claim."""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from django.db.transaction import Atomic
+
+# The expiry of a key that is kept forever. It is a date so that null can mean "halfway".
+END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+class Row(NamedTuple):
+    fingerprint: bytes | None = None
+    status: int | None = None
+    result: bytes | None = None
+    completed_at: datetime | None = None
+    expires_at: datetime | None = None
+    steps: str = ""
+    created_at: datetime | None = None
+
+    def is_expired(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+    def is_finished(self, now: datetime) -> bool:
+        return self.completed_at is not None and not self.is_expired(now)
+
+    @property
+    def journal(self) -> str:
+        """The committed steps of an operation that is halfway. Empty for any other row."""
+        return self.steps if self.completed_at is None else ""
+
+
+class Taken(NamedTuple):
+    """The row is locked for us, in ``block``. The block is open, and the caller must leave it."""
+
+    row: Row
+    block: Atomic
+    # By this the back end can tell later whether the transaction is still the one with the lock.
+    mark: Any
+
+
+class Finished(NamedTuple):
+    """The row has a result to replay. Nothing is locked."""
+
+    row: Row
+
+
+class Busy(NamedTuple):
+    """Someone else has the row. If it has expired, that may be the purge."""
+
+    is_expired: bool

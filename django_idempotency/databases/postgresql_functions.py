@@ -1,0 +1,92 @@
+"""The two functions through which PostgreSQL takes and saves a key. ``migrate`` installs them.
+
+Planning these statements costs more than running them, and a function keeps its plans, even behind
+PgBouncer. A plan made while the table was nearly empty would go on scanning it, hence
+``enable_seqscan``. Old workers call these during a deploy, so a change needs new names.
+"""
+
+from typing import Any
+
+from django.db import connections
+
+TAKE = """
+CREATE OR REPLACE FUNCTION django_idempotency_take_v1(
+  key_id uuid, scope_digest uuid, namespace text, kind text, scope text, key text, endpoint text,
+  moment timestamptz,
+  OUT fingerprint bytea, OUT status smallint, OUT result bytea, OUT completed_at timestamptz,
+  OUT expires_at timestamptz, OUT steps text, OUT created_at timestamptz,
+  OUT is_serializable boolean, OUT home text, OUT mark text
+) LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+  timeout text := current_setting('lock_timeout');
+  saver regproc := 'django_idempotency_save_v1'::regproc;
+  place tid;
+  unused text;
+BEGIN
+  -- Look. SERIALIZABLE tracks reads by index page, so there a SELECT would make unrelated keys
+  -- abort each other. The INSERT below finds the row without being tracked.
+  is_serializable := current_setting('transaction_isolation') = 'serializable';
+  IF NOT is_serializable OR current_setting('transaction_read_only') = 'on' THEN
+    SELECT k.fingerprint, k.status, k.result, k.completed_at, k.expires_at
+    INTO fingerprint, status, result, completed_at, expires_at
+    FROM django_idempotency_key k WHERE k.id = key_id;
+    IF completed_at IS NOT NULL AND expires_at > moment THEN RETURN; END IF;
+  END IF;
+
+  -- Take. If the row is there, an update that changes nothing locks it. If another attempt has
+  -- it, this would wait for that attempt to end, so lock_timeout turns the wait into an error.
+  -- The expiry is provisional. It is to the hour because an index stores equal values once.
+  unused := set_config('lock_timeout', '100ms', true);
+  INSERT INTO django_idempotency_key AS k
+    (id, scope_digest, namespace, kind, scope, key, endpoint, steps, created_at, expires_at)
+  VALUES (key_id, scope_digest, namespace, kind, scope, key, endpoint, '', moment,
+          date_trunc('hour', moment) + interval '1 day')
+  ON CONFLICT (id) DO UPDATE SET kind = k.kind
+  RETURNING k.fingerprint, k.status, k.result, k.completed_at, k.expires_at, k.steps,
+            k.created_at, k.ctid
+  INTO fingerprint, status, result, completed_at, expires_at, steps, created_at, place;
+  unused := set_config('lock_timeout', timeout, true);
+
+  -- What saving needs, even if the work goes on to change its role or its search_path.
+  home := (pg_identify_object('pg_proc'::regclass, saver, 0)).schema;
+  mark := ARRAY[pg_current_xact_id()::text, place::text,
+                current_setting('role'), current_setting('search_path')];
+END $$"""
+
+SAVE = """
+CREATE OR REPLACE FUNCTION django_idempotency_save_v1(
+  mark text[], new_endpoint text, new_fingerprint bytea, new_status integer, new_result bytea,
+  new_completed_at timestamptz, new_expires_at timestamptz, new_steps text,
+  new_created_at timestamptz
+) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+  current text[] := ARRAY[current_setting('role'), current_setting('search_path')];
+  unused text;
+BEGIN
+  IF pg_current_xact_id()::text <> mark[1] THEN RETURN 'another transaction'; END IF;
+  IF current <> mark[3:4] THEN
+    unused := set_config('role', mark[3], true) || set_config('search_path', mark[4], true);
+  END IF;
+  -- By the row's physical place, because SERIALIZABLE would track a read of the index.
+  UPDATE django_idempotency_key
+  SET endpoint = new_endpoint, fingerprint = new_fingerprint, status = new_status,
+      result = new_result, completed_at = new_completed_at, expires_at = new_expires_at,
+      steps = new_steps, created_at = new_created_at
+  WHERE ctid = mark[2]::tid;
+  IF current <> mark[3:4] THEN
+    unused := set_config('role', current[1], true) || set_config('search_path', current[2], true);
+  END IF;
+  RETURN CASE WHEN FOUND THEN 'saved' ELSE 'no row' END;
+END $$"""
+
+
+def install_if_missing(using: str, **kwargs: Any) -> None:
+    """Receives ``post_migrate``, for a test database that is built without migrations."""
+    if connections[using].vendor == "postgresql":
+        with connections[using].cursor() as cursor:
+            cursor.execute(
+                "SELECT to_regclass('django_idempotency_key') IS NOT NULL "
+                "AND to_regproc('django_idempotency_take_v1') IS NULL"
+            )
+            for statement in (SAVE, TAKE) if cursor.fetchone()[0] else ():
+                cursor.execute(statement)

@@ -1,0 +1,128 @@
+"""Wrapping a view's handler in its guard, or refusing a place where that could not work."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial, wraps
+from inspect import isclass, unwrap
+from types import MethodType
+from typing import Any, TypeVar
+
+from asgiref.sync import iscoroutinefunction
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+
+from django_idempotency.core.claim import refuse_generator
+from django_idempotency.http.exchange import APIExchange, Exchange
+from django_idempotency.http.guard import Guard
+from django_idempotency.http.placement import GUARD, guards_around, view_options
+
+V = TypeVar("V", bound=Callable[..., Any])
+
+# Methods of class-based views that run before authentication, or have no request or no response.
+NOT_HANDLERS = (
+    *("dispatch", "setup", "initial", "finalize_response", "form_valid", "form_invalid"),
+    *("perform_create", "perform_update", "perform_destroy"),
+)
+
+_is_async = lru_cache(maxsize=1024)(iscoroutinefunction)  # Every request asks, and it is slow.
+
+
+def decorate(guard: Guard, function: V) -> V:
+    """Guard a function view or a handler."""
+    # method_decorator() applies its decorator on each request, to a partial of the bound method.
+    inner = unwrap(function, stop=lambda each: isinstance(each, partial))
+    view = getattr(inner.func, "__self__", None) if isinstance(inner, partial) else None
+    name = getattr(function, "__name__", "")
+    if view is not None and name == "dispatch" and _has_write_handlers(view):
+        guard_view(view, view.request, guard)
+        return function
+    if isclass(function):
+        fix = "Decorate its post() method, or use IdempotencyMixin on a DRF view"
+    elif hasattr(function, "view_class") or hasattr(function, "cls"):
+        fix = "It would run before authentication. Put it under @api_view, or on the handler"
+    elif hasattr(function, "login_url"):
+        fix = "A replay would skip the permission check. Put it under @login_required and the like"
+    elif view is None and name in NOT_HANDLERS and _is_method(function):
+        fix = "Put it on the handler, such as post() or create()"
+    elif not callable(function):
+        fix = "Give options by keyword"
+    else:
+        refuse_generator(function, name)
+        return _wrap(guard, function, view)  # type: ignore[no-any-return]
+    raise ImproperlyConfigured(f"An idempotency decorator cannot go on {function!r}. {fix}.")
+
+
+def guard_view(view: Any, request: HttpRequest, guard: Guard) -> None:
+    """Put a guard on a whole view, as it is about to dispatch a request.
+
+    What gets wrapped is the handler, on this one instance, so the view's own checks run first.
+    """
+    method = (request.method or "").lower()
+    handler: Any = getattr(view, method, None) if method in view.http_method_names else None
+    if handler is None:
+        return
+    # Another guard on the view may have wrapped it already. Start again from the bare handler.
+    handler, on_view = vars(view).setdefault(f"_unguarded_{method}", (handler, []))
+    on_view.append(guard)
+    is_method = type(handler) is MethodType
+    is_async = _is_async(handler.__func__) if is_method else iscoroutinefunction(handler)
+    for each in guards_around(view, handler, on_view):
+        handler = partial(_aserve if is_async else _serve, each, handler, view, True)
+    setattr(view, method, handler)
+
+
+def _wrap(guard: Guard, function: Any, view: object) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return _serve(guard, function, view, False, *args, **kwargs)
+
+    async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+        return await _aserve(guard, function, view, False, *args, **kwargs)
+
+    chosen = wraps(function)(async_wrapper if iscoroutinefunction(function) else wrapper)
+    setattr(chosen, GUARD, guard)
+    return chosen
+
+
+def _serve(
+    guard: Guard, function: Any, view: object, is_on_view: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    exchange = _exchange(args, kwargs, view)
+    of_view = view_options(exchange.view, function)  # Only now, as they may depend on the caller.
+    if of_view is None and is_on_view:
+        return function(*args, **kwargs)
+    return guard.serve(exchange, guard.options(of_view), partial(function, *args, **kwargs))
+
+
+async def _aserve(
+    guard: Guard, function: Any, view: object, is_on_view: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    async def handler() -> Any:
+        return await function(*args, **kwargs)
+
+    exchange = _exchange(args, kwargs, view)
+    of_view = view_options(exchange.view, function)
+    if of_view is None and is_on_view:
+        return await handler()
+    return await guard.aserve(exchange, guard.options(of_view), handler)
+
+
+def _exchange(args: tuple[Any, ...], kwargs: dict[str, Any], view: object) -> Exchange:
+    """Find the request: the first argument of a function, or the second of a method."""
+    for candidate in (*args[:2], kwargs.get("request")):
+        if isinstance(candidate, HttpRequest):
+            return Exchange(candidate, view)
+        if hasattr(candidate, "parser_context"):
+            return APIExchange(candidate)
+        view = view or candidate
+    raise ImproperlyConfigured(
+        "An idempotency decorator needs a view or handler whose first argument is the request. "
+        "For other functions, use @once."
+    )
+
+
+def _has_write_handlers(view: object) -> bool:
+    """If not, a plain Django view does its work in ``dispatch`` itself."""
+    return any(hasattr(view, name) for name in ("initial", "post", "put", "patch", "delete"))
+
+
+def _is_method(function: Any) -> bool:
+    return function.__qualname__.rpartition(".")[0].rpartition(".")[2] not in ("", "<locals>")
