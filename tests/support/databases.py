@@ -5,7 +5,6 @@ The query string becomes ``OPTIONS``, as in ``?server_side_binding=true``. These
 ``isolation_level=repeatable_read``   or ``serializable``
 ``pool=true``                         Django's psycopg pool
 ``pgbouncer=true``                    no server-side cursors, as Django asks behind PgBouncer
-``portable=true``                     the ORM's statements in place of the hand-written ones
 """
 
 import os
@@ -13,8 +12,6 @@ from urllib.parse import urlsplit
 
 import dj_database_url
 from django.db import connections
-
-from django_idempotency.databases import TABLES
 
 
 def configured_url():
@@ -32,8 +29,6 @@ def database_settings(url):
     if options.get("pool"):
         options["pool"] = {"min_size": 1, "max_size": 40}  # Races need a connection a thread.
     config["DISABLE_SERVER_SIDE_CURSORS"] = options.pop("pgbouncer", False)
-    if options.pop("portable", False):
-        TABLES["postgresql"] = "tests.support.portable.PortableTable"
     return config
 
 

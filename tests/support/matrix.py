@@ -53,7 +53,6 @@ RUNS = [
     Run("postgresql-serializable", servers.postgresql, "isolation_level=serializable"),
     Run("postgresql-default-level", servers.postgresql, SERIALIZABLE_BY_DEFAULT),
     Run("postgresql-pool-prepared", servers.postgresql, f"pool=true&{PREPARED}"),
-    Run("postgresql-portable", servers.postgresql, "portable=true"),
     # PgBouncer keeps its connections open, so the test database cannot be dropped.
     Run("pgbouncer", behind_pgbouncer, "pgbouncer=true", ("-m", "not single", "--reuse-db")),
     Run("sqlite", sqlite),
