@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
@@ -56,7 +57,8 @@ class Claim(NamedTuple):
     """What a view, function or task asks for."""
 
     identity: Identity
-    fingerprint: bytes | None
+    # The fingerprint. For a body that Django may yet refuse, a function that works it out.
+    payload: bytes | Callable[[], bytes] | None
     database: str
     retention: timedelta
     wait: timedelta
@@ -64,6 +66,10 @@ class Claim(NamedTuple):
     # ATOMIC_REQUESTS has opened a transaction around this view. Unlike any other caller's, it
     # holds none of the work yet, so it may be committed or given up.
     in_request_transaction: bool = False
+
+    @property
+    def fingerprint(self) -> bytes | None:
+        return self.payload() if callable(self.payload) else self.payload
 
 
 def identify(kind: str, scope: Scope, key: str, endpoint: str) -> Identity:

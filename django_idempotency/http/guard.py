@@ -107,7 +107,9 @@ class Guard:
     def endpoint(self, exchange: Exchange) -> str:
         return f"{exchange.raw.method} {exchange.raw.path}"
 
-    def fingerprint(self, exchange: Exchange, body: Body | None, options: Options) -> bytes | None:
+    def fingerprint(
+        self, exchange: Exchange, body: Body | None, options: Options
+    ) -> bytes | Callable[[], bytes] | None:
         ignored = options.ignore_fields
         if options.body_field:
             ignored |= {options.body_field}
