@@ -8,12 +8,13 @@ from typing import Any, TypedDict, TypeVar, Unpack
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
+from django_idempotency import compat
 from django_idempotency.core.claim import Result
 from django_idempotency.exceptions import KeyMissing
 from django_idempotency.formats.requests import Body
-from django_idempotency.http import keys, responses
+from django_idempotency.http import bodies, keys, responses, streams
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard
+from django_idempotency.http.guard import Guard, Handler
 from django_idempotency.http.wrapping import decorate
 from django_idempotency.identity import Scope, clean_key
 from django_idempotency.options import CALLABLE, RULES, Options, clean, get_settings
@@ -40,7 +41,7 @@ EVENT_RULES = {name: RULES.get(name, CALLABLE) for name in EventOptions.__annota
 EVENT_DEFAULTS = Options(
     header=None,
     required=True,
-    # Past the 30 days in which senders allow a manual redelivery.
+    # Longer than the 30 days for which senders let a person redeliver an event.
     retention=timedelta(days=35),
     # Only a 2xx marks an event done, so a delivery with a bad signature cannot spend its id.
     rollback_statuses=frozenset({*range(100, 200), *range(300, 600)}),
@@ -69,9 +70,24 @@ class EventGuard(Guard):
         super().__init__(overrides)
 
     def options(self, of_view: dict[str, Any] | None) -> Options:
-        # The other settings are about an API's own clients, and a sender is not one of those.
+        # Take only the database from the settings. The rest are meant for the API's own clients.
         inherited: dict[str, Any] = {"database": get_settings().options.database}
         return EVENT_DEFAULTS._replace(**inherited | self.overrides)
+
+    def serve(self, exchange: Exchange, options: Options, handler: Handler) -> HttpResponseBase:
+        request = exchange.raw
+        if (
+            options.body_field
+            and self.applies(request, options)
+            and request.content_type != bodies.MULTIPART
+            and not compat.has_streaming_parser(exchange.request)
+            and (source := compat.unread_body(request))
+        ):
+            # The id is needed before the signature check, so anyone can make us look for it. Read
+            # the body as that check will: if it is too large, Django refuses it unread.
+            streams.rewindable(request, source)  # This notices a body that ends early.
+            _ = request.body
+        return super().serve(exchange, options, handler)
 
     def key(self, exchange: Exchange, body: Body | None, options: Options) -> str:
         if self.event_id is None:
@@ -91,14 +107,14 @@ class EventGuard(Guard):
         return f"{super().endpoint(exchange)} ({self.source})"
 
     def fingerprint(self, exchange: Exchange, body: Body | None, options: Options) -> None:
-        """Senders change an event's body between deliveries."""
+        """Deliveries are not compared, because senders change an event's body between them."""
 
     def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
         responses.capture(response, 0)  # Nothing is kept, but a stream must run before the commit.
         return Result(b"", response.status_code)
 
     def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
-        # Bare, because the repeat's signature has not been checked.
+        # Send no content: the view does not run, so nothing has checked this delivery's signature.
         return HttpResponse()
 
     def _given_id(self, request: HttpRequest) -> str | None:

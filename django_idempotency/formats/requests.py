@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Collection
-from functools import lru_cache
+import re
+from collections.abc import Callable, Collection
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
 
 from django.http.request import split_domain_port
 
@@ -15,6 +15,9 @@ from django_idempotency.formats.digests import digest
 
 CSRF_FIELD = "csrfmiddlewaretoken"
 EMPTY = ["bytes", hashlib.sha256().hexdigest()]
+# Cuts a form's value into pieces of about 64 KiB, and never inside a percent escape.
+PIECES = re.compile(rb".{1,65536}[^%]*", re.DOTALL)
+STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
 
 # A number is written [0, "15e-1"]. No bare number is left, so no real array looks like that.
 _write_json = json.JSONEncoder(
@@ -24,46 +27,57 @@ _write_json = json.JSONEncoder(
     default=lambda text: (0, numbers.canonical(text.decode())),
 ).encode
 
-Fields = dict[str, list[Any]]
-
 # A number becomes the bytes of its text: exact, and unlike anything else that JSON can hold.
 load_json = json.JSONDecoder(
     parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
 ).decode
+# Quicker to fingerprint, but it forgets how a number was spelled, so it cannot give a key.
+load_canonical_json = json.JSONDecoder(
+    parse_int=numbers.parse_int, parse_float=numbers.parse_float, parse_constant=str.encode
+).decode
+
+Fields = dict[str, list[Any]]
 
 
 class Body(NamedTuple):
-    type: str  # "json", "form" or "bytes"
-    value: Any  # The document; the fields, with a file as (name, digest); or a digest.
-    raw: bytes = b""  # For a document that turns out to be too deep to put in order.
-    # Why a body that holds the key's field could not be parsed.
-    problem: str = ""
+    # The value of "json" is the document; of "form", the fields, with a file as (name, digest); of
+    # "bytes", a digest; and of "unread", a function that reads the body and gives one of those.
+    type: str
+    value: Any
+    raw: bytes = b""  # Compared instead, if the document is too deep to put in order.
+    problem: str = ""  # Why a body that may hold the key cannot be parsed.
 
 
-def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes:
-    query = request.META.get("QUERY_STRING")
-    if query and not hasattr(request, "environ"):  # ASGI has decoded the bytes; WSGI has not.
-        query = query.encode().decode("latin-1")
-    return digest(
-        "request",
-        request.method,
-        _host_name(compat.raw_host(request)),
-        request.path,
-        _fields(parse_form(query, None), ignored) if query else [],
-        _body(body, ignored),
-    )
+def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes | Callable[[], bytes]:
+    """For an unread body, this gives a function to call when the fingerprint is needed."""
+    fields = []
+    if query := request.META.get("QUERY_STRING"):
+        raw = query.encode("latin-1" if hasattr(request, "environ") else "utf-8")  # WSGI or ASGI.
+        fields = _fields(parse_form(raw, None), ignored)
+    head = "request", request.method, _host_name(compat.raw_host(request)), request.path, fields
+    if body.type == "unread":
+        return cache(lambda: digest(*head, _body(body.value(), ignored)))
+    return digest(*head, _body(body, ignored))
 
 
-def parse_form(text: str, encoding: str | None, max_fields: int | None = None) -> Fields:
-    """``text`` holds a byte in each character, so that bytes which are not text stay distinct."""
+def parse_form(raw: bytes, encoding: str | None, max_fields: int | None = None) -> Fields:
+    """Like ``parse_qs()``, which is too slow and takes too much memory for a stranger's body."""
+    if raw and max_fields is not None and raw.count(b"&") >= max_fields:
+        raise ValueError(f"it has over {max_fields} fields")
     fields: Fields = {}
-    pairs = parse_qsl(text, keep_blank_values=True, encoding="latin-1", max_num_fields=max_fields)
-    for pair in pairs:
-        name, value = (
-            part.encode("latin-1").decode(encoding or "utf-8", "surrogateescape") for part in pair
-        )
-        fields.setdefault(name, []).append(value)
+    for pair in filter(None, raw.split(b"&")):
+        name, _, value = pair.partition(b"=")
+        fields.setdefault(_unquote(name, encoding), []).append(_unquote(value, encoding))
     return fields
+
+
+def _unquote(raw: bytes, encoding: str | None) -> str:
+    raw = raw.replace(b"+", b" ")
+    if b"%" in raw:  # Respell %41 as \x41, which a codec can decode in one pass.
+        pieces = (STRAY_PERCENT.sub(b"%25", piece) for piece in PIECES.findall(raw))
+        pieces = (piece.replace(b"\\", b"\\\\").replace(b"%", b"\\x") for piece in pieces)
+        raw = b"".join(piece.decode("unicode_escape").encode("latin-1") for piece in pieces)
+    return raw.decode(encoding or "utf-8", "surrogateescape")  # Invalid bytes stay distinct.
 
 
 @lru_cache(maxsize=128)

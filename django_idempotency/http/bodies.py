@@ -1,13 +1,16 @@
-"""A request's body by its meaning. What cannot be parsed is left for the view to judge."""
+"""Reading a request's body for its fingerprint. What cannot be parsed is left to the view.
 
-from __future__ import annotations
+Django applies its size limits only if the view asks for ``request.body`` or ``request.POST``. A
+view that streams is free of them. So we neither refuse a body over the limits nor read it yet: it
+is read once a fingerprint is needed, and none is needed if the view raises Django's error.
+"""
 
 import hashlib
 import json
-import os
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from io import BytesIO
 from typing import IO, Any
 
 from django.conf import settings
@@ -20,70 +23,82 @@ from django.http.multipartparser import MultiPartParser, MultiPartParserError
 from django.utils.datastructures import MultiValueDict
 
 from django_idempotency import compat
-from django_idempotency.formats.requests import Body, Fields, load_json, parse_form
+from django_idempotency.formats.requests import Body, load_canonical_json, load_json, parse_form
 from django_idempotency.http import streams
 from django_idempotency.http.exchange import Exchange
 
 # Larger JSON and URL-encoded bodies compare by their bytes, unless Django's own limit is higher.
 PARSE_LIMIT = 16 * 1024 * 1024
 
-# What JSON is sent as when a client names no type: by fetch(), by curl -d, and by hand.
-DEFAULT_TYPES = ("text/plain", "application/x-www-form-urlencoded", "")
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+# The types that JSON gets when a client names none: from fetch(), from curl -d, and by hand.
+DEFAULT_TYPES = ("text/plain", FORM, "")
 
 
 def read_body(exchange: Exchange, key_field: str | None) -> Body:
     request = exchange.raw
-    if compat.unread_body(request) is None:
+    if (source := compat.unread_body(request)) is None:
         return _already_parsed(exchange)
-    with streams.peek(request) as stream:
-        try:
-            if body := _parse(request, stream, key_field):
-                return body
-            key_field = None
-        except (
-            ValueError,
-            LookupError,
-            RecursionError,
-            MultiPartParserError,
-            SuspiciousOperation,
-        ) as error:
-            problem = str(error)
+    stream, size = streams.rewindable(request, source)
+    media_type, charset = request.content_type or "", request.encoding
+    try:
+        if key_field and media_type in DEFAULT_TYPES and _is_object_with(stream, key_field):
+            media_type = "application/json"  # The view may read it as JSON, so look for the key.
+        if media_type == MULTIPART:  # Django's parser stops as soon as it reaches a limit.
+            return _form(*MultiPartParser(request.META, stream, [_Digester()], charset).parse())
+        if media_type not in ("application/json", FORM) and not media_type.endswith("+json"):
+            return _unparsed(None, "", stream)
+        allowed = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if allowed is None or size <= allowed:
+            return _parse(media_type, charset, key_field, stream)
+        if size <= PARSE_LIMIT:
+            return _unread(request, stream, partial(_parse, media_type, charset, key_field))
+        problem = f"it is over {max(allowed, PARSE_LIMIT)} bytes"
+    except SuspiciousOperation as error:
+        problem = str(error)
+    except (ValueError, LookupError, RecursionError, MultiPartParserError) as error:
+        return _unparsed(key_field, str(error), stream)
+    finally:
         stream.seek(0)
-        if key_field and _mentions(stream, key_field.encode()):
-            return Body("bytes", _file_digest(stream), problem=problem)
-        return Body("bytes", _file_digest(stream))
+    return _unread(request, stream, partial(_unparsed, key_field, problem), problem)
 
 
-def _parse(request: HttpRequest, stream: Any, key_field: str | None) -> Body | None:
-    media_type = request.content_type or ""
-    if key_field and media_type in DEFAULT_TYPES and _is_object_with(stream, key_field):
-        media_type = "application/json"  # A view may read it so, and its key must not be missed.
-    if media_type == "multipart/form-data":
-        parser = MultiPartParser(request.META, stream, [_Digester()], request.encoding)
-        return _form(*parser.parse())
-    if media_type == "application/x-www-form-urlencoded":
-        text = _read_whole(stream).decode("latin-1")
-        max_fields = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
-        return Body("form", parse_form(text, request.encoding, max_fields))
-    if media_type == "application/json" or media_type.endswith("+json"):
-        raw = _read_whole(stream)
-        text = raw.decode(request.encoding or json.detect_encoding(raw), "surrogatepass")
-        return Body("json", load_json(text.removeprefix("\ufeff")), raw)
-    return None
+def _unread(
+    request: HttpRequest, stream: IO[bytes], read: Callable[[IO[bytes]], Body], problem: str = ""
+) -> Body:
+    def read_now() -> Body:
+        if stream.closed:  # The view lifted the limit, and request.body has taken the stream.
+            return read(BytesIO(request.body))
+        position = stream.tell()  # A view that takes a step may be halfway through the stream.
+        try:
+            return read(stream)
+        finally:
+            stream.seek(position)
+
+    return Body("unread", cache(read_now), problem=problem)
+
+
+def _parse(media_type: str, encoding: str | None, key_field: str | None, stream: IO[bytes]) -> Body:
+    stream.seek(0)
+    raw = stream.read()
+    try:
+        if media_type == FORM:
+            return Body("form", parse_form(raw, encoding, settings.DATA_UPLOAD_MAX_NUMBER_FIELDS))
+        text = raw.decode(encoding or json.detect_encoding(raw), "surrogatepass")
+        load = load_json if key_field else load_canonical_json
+        return Body("json", load(text.removeprefix("\ufeff")), raw)
+    except (ValueError, LookupError, RecursionError) as error:
+        return _unparsed(key_field, str(error), stream)
+
+
+def _unparsed(key_field: str | None, problem: str, stream: IO[bytes]) -> Body:
+    may_hold_key = key_field and _mentions(stream, key_field.encode())
+    return Body("bytes", _digest(stream), problem=problem if may_hold_key else "")
 
 
 def _is_object_with(stream: IO[bytes], field: str) -> bool:
-    starts_an_object = stream.read(streams.CHUNK_BYTES).lstrip(BOM_UTF8 + b" \t\r\n")[:1] == b"{"
-    stream.seek(0)
-    return starts_an_object and _mentions(stream, f'"{field}"'.encode())
-
-
-def _read_whole(stream: IO[bytes]) -> bytes:
-    allowed = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-    if allowed is not None and stream.seek(0, os.SEEK_END) > (limit := max(allowed, PARSE_LIMIT)):
-        raise ValueError(f"it is over {limit} bytes")
-    stream.seek(0)
-    return stream.read()
+    start = stream.read(streams.CHUNK_BYTES).lstrip(BOM_UTF8 + b" \t\r\n")
+    return start.startswith(b"{") and _mentions(stream, f'"{field}"'.encode())
 
 
 def _already_parsed(exchange: Exchange) -> Body:
@@ -93,7 +108,7 @@ def _already_parsed(exchange: Exchange) -> Body:
         if files or isinstance(data, MultiValueDict):
             return _form(data, files)
         if isinstance(data, bytes):
-            return Body("bytes", _digest([data]))
+            return Body("bytes", hashlib.sha256(data).hexdigest())
         try:
             text = json.dumps(data, cls=DjangoJSONEncoder)
             return Body("json", load_json(text), text.encode())
@@ -112,34 +127,30 @@ def _form(data: Mapping[str, Any], files: Mapping[str, Any]) -> Body:
     return Body("form", fields)
 
 
-def _lists(values: Mapping[str, Any]) -> Fields:
+def _lists(values: Mapping[str, Any]) -> dict[str, list[Any]]:
     if isinstance(values, MultiValueDict):
         return {name: list(each) for name, each in values.lists()}
     return {name: [value] for name, value in values.items()}
 
 
-def _upload_digest(upload: UploadedFile[Any]) -> str:
+def _upload_digest(upload: Any) -> str:
     if isinstance(upload, _Digested):
         return upload.digest
     position = upload.tell()
-    digest = _digest(upload.chunks())
+    digest = _digest(upload)
     upload.seek(position)
     return digest
 
 
-def _file_digest(stream: IO[bytes]) -> str:
-    stream.seek(0)
-    return _digest(_chunks(stream))
-
-
-def _digest(chunks: Iterable[bytes]) -> str:
+def _digest(stream: IO[bytes]) -> str:
     content = hashlib.sha256()
-    for chunk in chunks:
+    for chunk in _chunks(stream):
         content.update(chunk)
     return content.hexdigest()
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    stream.seek(0)
     return iter(partial(stream.read, streams.CHUNK_BYTES), b"")
 
 
@@ -155,9 +166,6 @@ def _mentions(stream: IO[bytes], name: bytes) -> bool:
 class _Digested(UploadedFile):  # type: ignore[type-arg]
     digest: str
 
-    def close(self) -> None:
-        pass
-
 
 class _Digester(FileUploadHandler):
     """Keeps a file's digest, and none of its content."""
@@ -170,6 +178,6 @@ class _Digester(FileUploadHandler):
         self.content.update(raw_data)
 
     def file_complete(self, file_size: int) -> _Digested:
-        upload = _Digested(name=self.file_name)
+        upload = _Digested(BytesIO(), self.file_name)
         upload.digest = self.content.hexdigest()
         return upload

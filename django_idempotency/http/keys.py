@@ -9,18 +9,19 @@ from django.http.request import HttpHeaders
 
 from django_idempotency.exceptions import KeyInvalid, KeyMissing
 from django_idempotency.formats.requests import Body
-from django_idempotency.identity import clean_key
+from django_idempotency.identity import MAX_KEY_LENGTH, clean_key
 from django_idempotency.options import Options
 
 # A structured field string (RFC 8941), which the IETF draft asks for.
 QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*+)"')
+PLAIN = re.compile(rf"[#-~]{{1,{MAX_KEY_LENGTH}}}")  # Needs no decoding, unquoting or cleaning.
 INTEGER = re.compile(rb"-?\d+")
 
 meta_name = cache(HttpHeaders.to_wsgi_name)
 
 
 def may_have_key(request: HttpRequest, options: Options) -> bool:
-    """False only if there is surely none. Never reads the body."""
+    """Whether it is worth looking for a key. This never reads the body."""
     return bool(
         options.body_field or (options.header and meta_name(options.header) in request.META)
     )
@@ -30,6 +31,9 @@ def find_key(request: HttpRequest, body: Body | None, options: Options) -> str |
     key = _from_header(request, options.header) if options.header else None
     if body is None or options.body_field is None:
         return key
+    # A body that is too large to parse is searched only to tell whether it may go without a key.
+    if body.type == "unread" and not (body.problem and (key or options.required)):
+        body = body.value()
     if body.problem and key is None:
         raise KeyInvalid(
             f"The key in the field {options.body_field} cannot be read, because the body cannot "
@@ -60,9 +64,10 @@ def _from_header(request: HttpRequest, header: str) -> str | None:
     if value is None:
         return None
     value = str(value).strip(" \t")
-    if not value.isascii():
-        with suppress(UnicodeError):  # Servers hand over a header's bytes as Latin-1.
-            value = value.encode("latin-1").decode()
+    if PLAIN.fullmatch(value):
+        return value
+    with suppress(UnicodeError):  # Servers hand over a header's bytes as Latin-1.
+        value = value.encode("latin-1").decode()
     if len(value) > 1 and value[0] == value[-1] == '"':
         if not (quoted := QUOTED.fullmatch(value)):
             raise KeyInvalid(

@@ -1,11 +1,8 @@
-"""Reading a request's body without the view being able to tell."""
+"""Reading a request's body, while leaving all of it for the view to read."""
 
-import shutil
-import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BufferedRandom, BytesIO
+from io import SEEK_END, SEEK_SET, BufferedReader, BytesIO, RawIOBase
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from django.conf import settings
@@ -17,37 +14,60 @@ from django_idempotency import compat
 CHUNK_BYTES = 64 * 1024
 IN_MEMORY_BYTES = 2560 * 1024
 
-# ASGI's file, and our own copies. Others, such as a GzipFile, only claim that they can seek.
-REWINDABLE = (tempfile.SpooledTemporaryFile, BytesIO, BufferedRandom)
 
-
-@contextmanager
-def peek(request: Any) -> Iterator[IO[bytes]]:
-    """The body as a file. ``request.body`` would refuse a large one, and hold it in memory."""
-    stream = compat.unread_body(request) or b""
+def rewindable(request: HttpRequest, stream: Any) -> tuple[Any, int]:
+    """The body as a file that can be read twice, and its size. A large one is not read yet."""
     if isinstance(stream, bytes):
-        stream = BytesIO(stream)
-    elif not isinstance(stream, REWINDABLE):
-        stream = _copy(stream, request)
-        compat.replace_stream(request, stream)
-    try:
-        yield stream
-    finally:
-        stream.seek(0)
+        return BytesIO(stream), len(stream)
+    size = getattr(stream, "limit", None)  # Under WSGI, Django's reading of Content-Length.
+    if size is not None and size <= CHUNK_BYTES:
+        stream = BytesIO(_receive(stream, size))
+    # Others, such as a GzipFile that middleware has put in place, only claim that they can seek.
+    elif not isinstance(getattr(stream, "raw", stream), (SpooledTemporaryFile, BytesIO, _Recorder)):
+        stream = BufferedReader(_Recorder(request, stream, size))
+    compat.replace_stream(request, stream)
+    size = stream.seek(0, SEEK_END)
+    stream.seek(0)
+    return stream, size
 
 
-def _copy(stream: IO[bytes], request: HttpRequest) -> IO[bytes]:
-    expected = getattr(stream, "limit", None)  # Django's reading of Content-Length.
-    copy: IO[bytes] = BytesIO()
-    if expected is None or expected > IN_MEMORY_BYTES:
-        copy = tempfile.TemporaryFile(dir=settings.FILE_UPLOAD_TEMP_DIR)  # noqa: SIM115
-        weakref.finalize(request, copy.close)
+def _receive(source: IO[bytes], owed: int) -> bytes:
+    """The next chunk, from a client whose Content-Length promises ``owed`` more bytes."""
     try:
-        shutil.copyfileobj(stream, copy, CHUNK_BYTES)
+        chunk = source.read(CHUNK_BYTES)
+        while len(chunk) < min(owed, CHUNK_BYTES):
+            if not (more := source.read(CHUNK_BYTES)):
+                # If we stored the answer to half a request, its complete retry would be key reuse.
+                raise BadRequest("The request ended before its Content-Length.")
+            chunk += more
     except OSError as error:
         raise UnreadablePostError(*error.args) from error
-    if expected and copy.tell() < expected:
-        # Were the view to answer half a request, the whole one would then be key reuse.
-        raise BadRequest("The request ended before its Content-Length.")
-    copy.seek(0)
-    return copy
+    return chunk
+
+
+class _Recorder(RawIOBase):
+    """Reads from the client only when asked to, and keeps a copy so that it can seek back."""
+
+    def __init__(self, request: HttpRequest, source: IO[bytes], size: int | None) -> None:
+        self.source, self.size = source, size or 0
+        self.copy = SpooledTemporaryFile(IN_MEMORY_BYTES, dir=settings.FILE_UPLOAD_TEMP_DIR)  # noqa: SIM115
+        weakref.finalize(request, self.copy.close)
+        while size is None and self.copy.write(_receive(source, 0)):  # To learn its size.
+            self.size = self.copy.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        position = self.copy.tell()
+        while (end := self.copy.seek(0, SEEK_END)) < min(position + len(buffer), self.size):
+            self.copy.write(_receive(self.source, self.size - end))
+        self.copy.seek(position)
+        return self.copy.readinto(buffer)
+
+    def seek(self, offset: int, whence: int = SEEK_SET) -> int:
+        if whence == SEEK_END:  # Django does this to measure the body, before it applies a limit.
+            return self.copy.seek(self.size + offset)
+        return self.copy.seek(offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
