@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
 from uuid import UUID
@@ -20,13 +21,18 @@ import pytest
 import time_machine
 from django.core import serializers
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse
 from django.test import RequestFactory
 
 from django_idempotency import FOREVER, current_operation, idempotent, once
+from django_idempotency.formats.requests import fingerprint
+from django_idempotency.http.bodies import read_body
+from django_idempotency.http.exchange import Exchange
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.webhooks import once_per_event
 from tests.factories import CompanyFactory, PaymentFactory, UserFactory
+from tests.http.samples import samples
 from tests.testapp.api import is_replay, payments
 
 pytestmark = pytest.mark.django_db
@@ -152,3 +158,27 @@ def test_ids_and_derived_keys_follow_their_formula(company):
     own_id = uuid_of('["key", "", "call", "model", "testapp.company:7", "call:1"]')
     assert call(company)[2] == str(uuid_of(f'["derived", "{own_id}", "charge"]'))
     assert IdempotencyKey.objects.get().id == own_id
+
+
+@pytest.mark.single
+@pytest.mark.parametrize(
+    ("limit", "key_field", "expected"),
+    [
+        (None, None, "6ec9a37d01c46076e19f117f5e844dd7"),
+        (None, "key", "dfb6486b120e45c4dd1fac64790c1553"),
+        (60, None, "470a00f4a7cb2c673be3aaccde26ac74"),
+        (60, "key", "bc15be541f465e02f5ee5801a8e5c4df"),
+    ],
+)
+def test_a_thousand_generated_requests_keep_their_fingerprints(
+    settings, limit, key_field, expected
+):
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = limit
+    together = hashlib.sha256()
+    for body, content_type, query in samples(seed=1, count=1000):
+        environ = {"REQUEST_METHOD": "POST", "HTTP_HOST": "a", "QUERY_STRING": query}
+        environ |= {"CONTENT_TYPE": content_type, "CONTENT_LENGTH": str(len(body))}
+        request = WSGIRequest(environ | {"wsgi.input": BytesIO(body)})
+        payload = fingerprint(request, read_body(Exchange(request), key_field), {"ignored"})
+        together.update(payload() if callable(payload) else payload)
+    assert together.hexdigest()[:32] == expected
