@@ -38,6 +38,23 @@ class RollbackRequest:
             self.connection.set_rollback = self.original
 
 
+def watch_select_for_update(connection: Any, see: Callable[[], None]) -> Callable[[], None]:
+    """Call ``see`` for each ``select_for_update()`` on SQLite, until the result is called.
+
+    Django leaves the clause out of the SQL there. Its one trace is that the compiler tests a flag.
+    """
+    features, flag = connection.features, connection.features.has_select_for_update
+
+    class Flag:
+        def __bool__(self) -> bool:
+            see()
+            return bool(flag)
+
+    if connection.vendor == "sqlite":
+        features.has_select_for_update = Flag()
+    return partial(setattr, features, "has_select_for_update", flag)
+
+
 def is_non_atomic(view: object, alias: str) -> bool:
     """Whether ``non_atomic_requests`` exempts the view from ATOMIC_REQUESTS on this database."""
     return alias in getattr(view, "_non_atomic_requests", ())

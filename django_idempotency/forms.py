@@ -57,10 +57,11 @@ class FormGuard(Guard):
     def work(
         self, exchange: Exchange, options: Options, handler: Handler, hold: Hold
     ) -> tuple[HttpResponseBase, Result | None]:
-        with Effects(hold.connection) as effects:
+        with Effects(hold) as effects:
             response, result = super().work(exchange, options, handler, hold)
         # A rejected form leaves its key free, so that it can be corrected even after going back.
         # But if the view wrote something, rolling back would lose that.
         is_rejected = response.status_code >= 400 or SHOWED_ERRORS in vars(exchange.raw)
-        has_effects = effects.exist() or current_operation()._step_names
-        return response, None if is_rejected and not has_effects else result
+        if is_rejected and "write" not in effects.kinds() and not current_operation()._step_names:
+            return response, None
+        return response, result

@@ -1,8 +1,7 @@
 """The promise: an operation commits its writes together with its result, or leaves nothing."""
 
-import time
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from inspect import isasyncgenfunction, isgeneratorfunction, unwrap
 from typing import Any, NamedTuple, TypeVar
@@ -13,17 +12,14 @@ from django_idempotency.core import reports
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.operation import Operation
 from django_idempotency.core.steps import Steps
-from django_idempotency.databases import Table, table_for
-from django_idempotency.databases.answers import Busy, Finished, Row, Taken
+from django_idempotency.core.waiting import take_or_refuse
+from django_idempotency.databases import table_for
+from django_idempotency.databases.answers import Finished, Row
 from django_idempotency.exceptions import KeyInFlight, KeyReentered, KeyReused, Refusal
 from django_idempotency.formats import encryption
 from django_idempotency.identity import Claim
 
 T = TypeVar("T")
-
-# Longer than a batch of the purge holds an expired row.
-PURGE_PATIENCE = timedelta(seconds=0.5)
-FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.2
 
 
 class Result(NamedTuple):
@@ -31,6 +27,8 @@ class Result(NamedTuple):
 
     payload: bytes
     status: int | None = None
+    # Kept instead, if the database cannot take the payload. With None, that is an error.
+    fallback: bytes | None = None
 
 
 def run(
@@ -43,11 +41,16 @@ def run(
     """
     identity, table = claim.identity, table_for(claim.database)
     encryption.ciphers()  # If the encryption keys are unusable, fail now and not after the work.
+    if identity.id in table.held:
+        raise KeyReentered(
+            f"The key {identity.key!r} is held by a caller of {identity.endpoint}. "
+            "Give the inner operation a key of its own."
+        )
     try:
         # 1. Look, and 2. take. A finished row is only read. Any other is inserted or locked, in a
         # transaction. That lock is the whole claim: with no lease and no timer, a live worker
         # keeps its key however slow it is, and a dead one frees it when its connection closes.
-        answer = _take_or_refuse(claim, table)
+        answer = take_or_refuse(claim, table)
 
         if isinstance(answer, Finished):
             row = answer.row
@@ -66,7 +69,7 @@ def run(
             if result is None or hold.wants_rollback():
                 hold.roll_back()
                 return value, None
-            hold.finish(result.status, encryption.seal(result.payload, identity.id.bytes))
+            hold.finish(*result)
             table.connection.on_commit(partial(reports.completed, identity))
         return value, hold.row.expires_at
     except Refusal as error:
@@ -75,25 +78,6 @@ def run(
         if isinstance(error, KeyInFlight):
             table.give_up(claim)
         raise
-
-
-def _take_or_refuse(claim: Claim, table: Table) -> Taken | Finished:
-    """Try for as long as the claim is willing to ``wait``, which by default is once."""
-    if claim.identity.id in table.held:
-        raise KeyReentered(
-            f"The key {claim.identity.key!r} is held by a caller of {claim.identity.endpoint}. "
-            "Give the inner operation a key of its own."
-        )
-    started, patience, pause = time.monotonic(), claim.wait, FIRST_PAUSE
-    while isinstance(answer := table.take(claim), Busy):
-        if answer.is_expired:
-            patience = max(patience, PURGE_PATIENCE)
-        remaining = patience.total_seconds() - (time.monotonic() - started)
-        if remaining <= 0:
-            raise KeyInFlight
-        time.sleep(min(pause, remaining))
-        pause = min(2 * pause, LONGEST_PAUSE)
-    return answer
 
 
 def _as_operation(work: Callable[[Hold], T], hold: Hold) -> T:

@@ -3,32 +3,61 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from django_idempotency.databases.statements import is_write
+from django_idempotency import compat
+from django_idempotency.core.hold import Hold
+from django_idempotency.databases import statements
 
 
 class Effects:
-    """While it is entered, this sees each statement that Django runs on the connection."""
+    """While it is entered, this sees each statement that Django runs on the connection.
 
-    def __init__(self, connection: Any) -> None:
-        self.connection = connection
+    It also asks the database, which may know of more: a ``COPY``, or a write in a function.
+    """
+
+    def __init__(self, hold: Hold) -> None:
+        self.hold, self.connection = hold, hold.connection
+        self._depth = len(self.connection.atomic_blocks)
         self.forget()
 
     def __enter__(self) -> Self:
         # First in the list, because Django's execute_wrapper() removes whichever is last.
         self.connection.execute_wrappers.insert(0, self._see)
+        self._stop_watching = compat.watch_select_for_update(self.connection, self._see_lock)
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._stop_watching()
         self.connection.execute_wrappers.remove(self._see)
 
     def forget(self) -> None:
-        self._has_written = False
-        self._earlier_hooks = len(self.connection.run_on_commit)
+        """Count from now on. A lock or a cursor from before, such as a permission's, still counts.
 
-    def exist(self) -> bool:
-        """Whether there has been a write or a new ``on_commit`` hook."""
-        return self._has_written or len(self.connection.run_on_commit) > self._earlier_hooks
+        In a ``TestCase`` they do not: nothing commits there, so those of earlier requests remain.
+        """
+        earlier = self.hold.table.traces() if self._depth > 1 else set()
+        is_test = len(self.connection.atomic_blocks) > len(compat.open_blocks(self.connection))
+        self._earlier = {trace for trace in earlier if is_test or trace.kind == "write"}
+        self._earlier_hooks = len(self.connection.run_on_commit)
+        self._seen: set[str] = set()
+
+    def kinds(self) -> set[str]:
+        """Which of "write", "lock" and "cursor" there are. An ``on_commit`` hook is a write."""
+        kinds = {trace.kind for trace in self.hold.table.traces() - self._earlier}
+        if not self.hold.claim.in_request_transaction:
+            kinds.discard("lock")  # Only _see_lock() can tell whether it would have ended by now.
+        if len(self.connection.run_on_commit) > self._earlier_hooks:
+            kinds.add("write")
+        return kinds | self._seen
 
     def _see(self, execute: Callable[..., Any], sql: object, *args: Any) -> Any:
-        self._has_written = self._has_written or is_write(str(sql))
+        if statements.is_write(str(sql)):
+            self._seen.add("write")
+        elif statements.is_lock(str(sql)):
+            self._see_lock()
         return execute(sql, *args)
+
+    def _see_lock(self) -> None:
+        # With no key and no ATOMIC_REQUESTS, a lock in the work's own block ends with that block.
+        is_in_own_block = len(self.connection.atomic_blocks) > self._depth
+        if self.hold.claim.in_request_transaction or not is_in_own_block:
+            self._seen.add("lock")

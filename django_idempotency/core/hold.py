@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import ExitStack
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from django.db import DatabaseError, InterfaceError, transaction
+from django.db.transaction import Atomic
 from django.utils import timezone
 
 from django_idempotency import compat
 from django_idempotency.databases import Table
-from django_idempotency.databases.answers import END_OF_TIME, Row, Taken
-from django_idempotency.exceptions import KeyInFlight
-from django_idempotency.formats import journal
+from django_idempotency.databases.answers import END_OF_TIME, Row, Settings, Taken
+from django_idempotency.databases.table import MAX_VALUE_BYTES
+from django_idempotency.exceptions import KeyInFlight, UnsupportedValue
+from django_idempotency.formats import encryption, journal
 from django_idempotency.identity import Claim
 
 
@@ -20,18 +25,18 @@ class Hold:
     """Takes over the open block from ``Taken``. Leaving the ``with`` leaves that block."""
 
     def __init__(self, claim: Claim, table: Table, taken: Taken) -> None:
-        self.claim, self.connection, self._table = claim, table.connection, table
+        self.claim, self.connection, self.table = claim, table.connection, table
         self.row, self._block, self._mark = taken
         self._started_at = self.row.created_at if self.row.journal else timezone.now()
 
     def __enter__(self) -> Hold:
-        self._table.hold(self.claim.identity.id)
+        self.table.hold(self.claim.identity.id)
         self._rollback = compat.RollbackRequest(self.connection)
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self._rollback.stop_listening()
-        self._table.let_go(self.claim.identity.id)
+        self.table.let_go(self.claim.identity.id)
         self._block.__exit__(*exception)
 
     @property
@@ -49,18 +54,30 @@ class Hold:
 
     def is_broken(self) -> bool:
         """Whether an error that the work caught has left the transaction unable to commit."""
-        return self.connection.needs_rollback or not self._table.is_intact(self._mark)
+        return self.connection.needs_rollback or not self.table.is_intact(self._mark)
 
     def roll_back(self) -> None:
         self.connection.needs_rollback = True
 
-    def finish(self, status: int | None, result: bytes) -> None:
-        now = timezone.now()
-        expires_at = now + min(self.claim.retention, END_OF_TIME.replace(tzinfo=now.tzinfo) - now)
-        steps = journal.without_results(self.row.journal)
+    def require_room(self, value: bytes | str) -> None:
+        if not self.table.has_room_for(value):
+            raise UnsupportedValue(
+                f"A result of {len(value):,} bytes is too large to store. The limit is "
+                f"{MAX_VALUE_BYTES // 2**20} MiB, or what fits MariaDB's or MySQL's "
+                "max_allowed_packet. Save the data in a model or a file, and return its id."
+            )
+
+    def finish(self, payload: bytes, status: int | None, fallback: bytes | None) -> None:
+        result = encryption.seal(payload, self.claim.identity.id.bytes)
+        if fallback is None:
+            self.require_room(result)
+        elif not self.table.has_room_for(result):
+            result = encryption.seal(fallback, self.claim.identity.id.bytes)
+        now, steps = timezone.now(), journal.without_results(self.row.journal)
+        expires_at = _later(now, self.claim.retention)
         self._save(Row(self.claim.fingerprint, status, result, now, expires_at, steps))
 
-    def blocks_to_commit(self) -> list[transaction.Atomic]:
+    def blocks_to_commit(self) -> list[Atomic]:
         """The blocks that a commit must leave, outermost first. Empty if we may not commit."""
         blocks = compat.open_blocks(self.connection)
         is_ours = (
@@ -70,10 +87,15 @@ class Hold:
         )
         return blocks if is_ours else []
 
-    def commit_step(self, steps: str) -> None:
-        """Commit with this journal in the row, and take the row again in a new transaction."""
+    def commit_step(self, steps: str, first: Settings, setting_names: Iterable[str]) -> None:
+        """Commit with this journal in the row, and take the row again in a new transaction.
+
+        A commit undoes ``SET LOCAL``. The row is taken under the settings that it had at
+        ``first``, and the work then goes on under its own.
+        """
         blocks, before = self.blocks_to_commit(), self.row.journal
         self._save(Row(self.claim.fingerprint, steps=steps))
+        take_again = partial(self._take_again, blocks, first, self.table.settings(setting_names))
         try:
             # Leave the blocks through Django. A raw COMMIT would not run the on_commit hooks.
             with ExitStack() as stack:
@@ -81,29 +103,28 @@ class Hold:
                     stack.push(block)
         except BaseException:
             # The commit failed, or else a hook after it. The work may catch this and go on.
-            self._take_again(blocks, expected=(before, steps))
+            take_again(expected=(before, steps))
             raise
-        self._take_again(blocks, expected=(steps,))
+        take_again(expected=(steps,))
         self.require_key()
 
-    def _take_again(self, blocks: list[transaction.Atomic], expected: tuple[str, ...]) -> None:
-        now = timezone.now()
+    def _take_again(
+        self, blocks: list[Atomic], first: Settings, latest: Settings, expected: tuple[str, ...]
+    ) -> None:
         try:
-            for block in blocks:
-                block.__enter__()
-            row, mark = self._table.lock(self.claim.identity, now, exists=True)
+            self.table.begin(blocks, first)
+            row, mark = self.table.lock(self.claim.identity, timezone.now(), exists=True)
         except BaseException as error:
-            self._mark = None
-            if not (isinstance(error, DatabaseError) and self._table.is_contention(error)):
+            row = mark = self._mark = None
+            if not (isinstance(error, DatabaseError) and self.table.is_contention(error)):
                 raise
-            if self.connection.in_atomic_block:
-                # Clear the failed statement, so that work which catches the refusal can read.
-                self._block.__exit__(type(error), error, None)
-                self._block.__enter__()
-            return
+            # Clear the failed statement, so that work which catches the refusal can read.
+            self._block.__exit__(type(error), error, None)
+            self._block.__enter__()
         self._mark = None
+        self.table.restore(latest)
         # A duplicate may have had the row in between, and moved the operation on.
-        is_unmoved = row and row.journal in expected and not row.is_finished(now)
+        is_unmoved = row and row.journal in expected and not row.is_finished(timezone.now())
         if row and is_unmoved and (not row.journal or row.fingerprint == self.claim.fingerprint):
             self.row, self._mark = row, mark
 
@@ -112,7 +133,7 @@ class Hold:
             raise InterfaceError("The connection was closed in mid-operation: nothing committed.")
         row, identity = row._replace(created_at=self._started_at), self.claim.identity
         try:
-            if self.connection.needs_rollback or not self._table.save(identity, row, self._mark):
+            if self.connection.needs_rollback or not self.table.save(identity, row, self._mark):
                 raise transaction.TransactionManagementError(
                     "An error or a statement ended the operation's transaction, so nothing "
                     "committed with its result. If you catch a database error, put an atomic() "
@@ -120,8 +141,18 @@ class Hold:
                 )
         except DatabaseError as error:
             self.roll_back()  # In case the work catches this from a step.
-            if not self._table.is_contention(error):
+            if not self.table.is_contention(error):
                 raise
             self._mark = None  # Don't retry here: a view has consumed the request's body.
             raise KeyInFlight from error
         self.row = row
+
+
+def _later(now: datetime, retention: timedelta) -> datetime:
+    end = END_OF_TIME.replace(tzinfo=now.tzinfo)
+    if now.tzinfo or retention >= end - now:
+        return now + min(retention, end - now)
+    # With USE_TZ=False times are local, and the clocks may change in between. An hour that comes
+    # twice would count as its first, so go past it.
+    later = datetime.fromtimestamp(now.timestamp() + retention.total_seconds())
+    return later + timedelta(hours=later.fold)

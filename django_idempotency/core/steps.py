@@ -1,70 +1,97 @@
 """Steps: parts of an operation that commit by themselves, so that a retry can skip them."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 from django.db import connections, transaction
 
 from django_idempotency.core.effects import Effects
 from django_idempotency.core.hold import Hold
-from django_idempotency.databases.statements import is_claim, is_write
+from django_idempotency.databases import statements
 from django_idempotency.exceptions import KeyInFlight, OperationError
 from django_idempotency.formats import journal, results
+
+T = TypeVar("T")
+
+# Each step writes the whole journal again, so the cost grows with the square of their number.
+MAX_STEPS = 500
+
+# What a step's commit would spoil, if the work has it outside a step.
+OBSTACLES = {
+    "write": "follows a write or an on_commit hook made outside a step, which a retry would "
+    "repeat. Move that into a step, or after the last one",
+    "lock": "would end a lock taken outside a step, such as by select_for_update(). Lock, check "
+    "and write in one step, or after the last one",
+    "cursor": "would close the cursor of a QuerySet.iterator(). Read the rows into a list first",
+}
 
 
 def refuse(name: object, problem: str) -> NoReturn:
     raise OperationError(f"The step {name!r} {problem}.")
 
 
-def run_atomically(name: str, call: Callable[[], Any], database: str) -> tuple[Any, bytes]:
-    """The step's value, and its stored form. A step that fails leaves nothing, even if caught."""
+def run_atomically(
+    name: str, call: Callable[[], Any], database: str, record: Callable[[bytes], T]
+) -> tuple[Any, T]:
+    """The step's value, and its record. A step that fails leaves nothing, even if it is caught."""
     with transaction.atomic(using=database):
         value = call()
         _require_no_rollback(name, database)
-        return value, results.dump(value, database)
+        return value, record(results.dump(value, database))
 
 
 class Steps(Effects):
     """The steps of an operation that has a key. Their results go in the journal in its row."""
 
     def __init__(self, hold: Hold) -> None:
-        super().__init__(hold.connection)
-        self.hold = hold
+        super().__init__(hold)
+        # A database cannot list its custom settings, so their names are noted as they are set.
+        self._setting_names: set[str] = set()
+        self._first_settings = hold.table.settings(())
 
     def take(self, name: str, call: Callable[[], Any]) -> Any:
-        hold, key_id, database = self.hold, self.hold.claim.identity.id, self.hold.claim.database
+        hold, database = self.hold, self.hold.claim.database
         self._check(name)
-        if (recorded := journal.find(hold.row.journal, key_id, name)) is not None:
-            return results.load(recorded, database)
+        finished = journal.names(hold.row.journal)
+        if name in finished:
+            recorded = journal.find(hold.row.journal, hold.claim.identity.id, name)
+            # A later step may have deleted an instance that this one gave.
+            return results.load(recorded, database, may_be_deleted=name != finished[-1])
+        if len(finished) == MAX_STEPS:  # A longer journal is older than the limit, and may finish.
+            refuse(name, f"is past the limit of {MAX_STEPS} steps. Guard each item with @once")
         try:
-            value, payload = run_atomically(name, call, database)
-            hold.commit_step(journal.add(hold.row.journal, key_id, name, payload))
+            value, steps = run_atomically(name, call, database, partial(self._journal_with, name))
+            hold.commit_step(steps, self._first_settings, self._setting_names)
         finally:
             self.forget()  # What the step did is committed, or else rolled back.
         return value
+
+    def _journal_with(self, name: str, payload: bytes) -> str:
+        steps = journal.add(self.hold.row.journal, self.hold.claim.identity.id, name, payload)
+        self.hold.require_room(steps)
+        return steps
 
     def _check(self, name: str) -> None:
         if connections[self.hold.claim.database] is not self.connection:
             refuse(name, "is outside its operation's thread. In async code, use await astep()")
         self.hold.require_key()
-        if self.exist():
-            refuse(
-                name,
-                "follows a write or an on_commit hook made outside a step, which a retry would "
-                "repeat. Move that into a step, or after the last one",
-            )
         if not self.hold.blocks_to_commit():
             refuse(
                 name,
                 "cannot commit inside another transaction. Remove the atomic() block or guarded "
                 "function around it; a step is atomic already",
             )
+        if kinds := self.kinds():
+            refuse(name, OBSTACLES[max(kinds)])
         _require_no_rollback(name, self.hold.claim.database)
 
-    def _see(self, execute: Callable[..., Any], sql: object, *args: Any) -> Any:
-        if self.hold.is_lost and (is_write(str(sql)) or is_claim(str(sql))):
+    def _see(self, execute: Callable[..., Any], sql: object, params: object, *args: Any) -> Any:
+        text = str(sql)
+        if self.hold.is_lost and (statements.is_write(text) or statements.is_claim(text)):
             raise KeyInFlight  # The work caught this from a step. Stop it at its next write.
-        return super()._see(execute, sql, *args)
+        self._setting_names.update(statements.setting_names(text, params))
+        return super()._see(execute, sql, params, *args)
 
 
 def _require_no_rollback(name: str, database: str) -> None:

@@ -1,4 +1,4 @@
-"""A key's row, and the three answers that a back end gives to a claim."""
+"""A key's row, and what a back end answers. To a claim: taken, finished or busy."""
 
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -7,6 +7,9 @@ from django.db.transaction import Atomic
 
 # The expiry of a key that is kept forever. It is a date so that null can mean "halfway".
 END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+
+# A connection's settings, by name.
+Settings = dict[str, str]
 
 
 class Row(NamedTuple):
@@ -28,6 +31,14 @@ class Row(NamedTuple):
     def journal(self) -> str:
         """The committed steps of an operation that is halfway. Empty for any other row."""
         return self.steps if self.completed_at is None else ""
+
+
+class Trace(NamedTuple):
+    """Something that the open transaction has, by the database's own account."""
+
+    kind: str  # "write", "lock" or "cursor"
+    name: str
+    rows_written: int
 
 
 class Taken(NamedTuple):

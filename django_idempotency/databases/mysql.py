@@ -1,11 +1,12 @@
 """MariaDB and MySQL."""
 
-from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, transaction
+from django.db.models import QuerySet
 
 from django_idempotency.databases.answers import Row
 from django_idempotency.databases.table import TABLE, Table
@@ -13,6 +14,8 @@ from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.identity import Claim, Identity
 
 RECORD_CHANGED, LOCK_WAIT_TIMEOUT, DEADLOCK = 1020, 1205, 1213
+# Of a packet, for the rest of the statement. A value smaller than this is taken to fit.
+SPARE_BYTES = 64 * 2**10
 
 
 class MySQLTable(Table):
@@ -65,26 +68,31 @@ class MySQLTable(Table):
         """InnoDB may answer a lost race by rolling back everything, our savepoint included."""
         return bool(self.connection.in_atomic_block and self.connection.needs_rollback)
 
-    def delete_expired(self, now: datetime) -> Iterator[int]:
-        expired = self.keys().filter(expires_at__lte=now).order_by("expires_at")
-        unlocked = expired.select_for_update(skip_locked=True).values_list("id", flat=True)
-        while True:
-            with transaction.atomic(using=self.connection.alias):
-                count = self._delete(list(unlocked[: self.purge_batch]))
-            if not count:
-                return
-            yield count
+    def has_room_for(self, value: bytes | str) -> bool:
+        if len(value) < SPARE_BYTES:
+            return True
+        # The value goes into the statement's text. PyMySQL writes bytes as hex, and the other
+        # drivers put a backslash before a few of them.
+        if isinstance(value, bytes) and "pymysql" in type(self.connection.connection).__module__:
+            size = 2 * len(value)
+        else:
+            raw = value.encode() if isinstance(value, str) else value
+            size = 2 * len(raw) - len(raw.translate(None, b"\0\n\r\x1a\\'\""))
+        has_room = size + SPARE_BYTES <= self._fetch("SELECT @@max_allowed_packet")[0]
+        return has_room and super().has_room_for(value)
 
-    def _delete(self, ids: list[Any]) -> int:
-        if not ids:
-            return 0
-        field = self.keys().model._meta.pk
-        # Left to itself the optimiser may scan, and a DELETE waits for each locked row it passes.
-        with self.connection.cursor() as cursor:
+    def delete_batch(self, expired: QuerySet[Any], limit: int, now: datetime) -> int:
+        unlocked = expired.select_for_update(skip_locked=True).values_list("id", flat=True)
+        prepare = partial(expired.model._meta.pk.get_db_prep_value, connection=self.connection)
+        with transaction.atomic(using=self.connection.alias), self.connection.cursor() as cursor:
+            if not (ids := list(map(prepare, unlocked[:limit]))):
+                return 0
+            # A DELETE waits for each locked row that it passes, so it must not scan. Without both
+            # the hint and the test of the expiry, the optimiser may.
             cursor.execute(
                 f"DELETE k FROM {TABLE} k FORCE INDEX (PRIMARY) "
-                f"WHERE id IN ({', '.join(['%s'] * len(ids))})",
-                [field.get_db_prep_value(each, self.connection) for each in ids],
+                f"WHERE id IN ({', '.join(['%s'] * len(ids))}) AND expires_at <= %s",
+                [*ids, self.connection.ops.adapt_datetimefield_value(now)],
             )
             return int(cursor.rowcount)
 
@@ -92,6 +100,11 @@ class MySQLTable(Table):
         return bool(error.args) and error.args[0] in (RECORD_CHANGED, LOCK_WAIT_TIMEOUT, DEADLOCK)
 
     def is_read_only(self) -> bool:
+        # An Aurora reader sets only the second.
+        flags = self._fetch("SELECT @@read_only, @@innodb_read_only")
+        return any(flag not in (0, "OFF") for flag in flags)
+
+    def _fetch(self, sql: str) -> Any:
         with self.connection.cursor() as cursor:
-            cursor.execute("SELECT @@read_only")
-            return cursor.fetchone()[0] not in (0, "OFF")
+            cursor.execute(sql)
+            return cursor.fetchone()

@@ -4,8 +4,8 @@ No advisory locks: thousands in one transaction exhaust the server's lock table,
 strands session-level ones. Nothing here outlasts its transaction.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +13,8 @@ from django.db import DatabaseError, OperationalError, transaction
 from django.utils import timezone
 
 from django_idempotency import compat
-from django_idempotency.databases.answers import Row
+from django_idempotency.databases import postgresql_session as session
+from django_idempotency.databases.answers import Row, Settings, Trace
 from django_idempotency.databases.table import TABLE, Table, new_row
 from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.identity import Claim, Identity, printable
@@ -25,19 +26,22 @@ READ = f"SELECT {', '.join(Row._fields)} FROM {TABLE} WHERE id = %s"
 TAKE = "SELECT * FROM django_idempotency_take_v1(%s, %s, %s, %s, %s, %s, %s, %s)"
 SAVE = "django_idempotency_save_v1(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 
-# Each batch starts where the last one ended, not among the index entries of deleted rows.
-# RETURNING would fetch each row again, so the locked rows are counted instead.
+# Each batch starts where the last one ended, not among the index entries of deleted rows. Of the
+# rows that it locks, it deletes those that come before their results add up to too many bytes.
 PURGE = f"""
-WITH batch AS (
-  SELECT array_agg(ctid) AS places, count(*) AS size, max(expires_at) AS last FROM (
-    SELECT ctid, expires_at FROM {TABLE} WHERE expires_at BETWEEN %(start)s AND %(now)s
-    ORDER BY expires_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
-  ) AS locked
+WITH locked AS (
+  SELECT ctid, expires_at, coalesce(pg_column_size(result), 0) AS size FROM {TABLE}
+  WHERE expires_at BETWEEN %(start)s AND %(now)s
+  ORDER BY expires_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+), batch AS (
+  SELECT array_agg(ctid) AS places, count(*) AS count, max(expires_at) AS last
+  FROM (SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM locked) AS sized
+  WHERE total - size < %(bytes)s
 ), deleted AS (
   DELETE FROM {TABLE}
   WHERE ctid = ANY ((SELECT places FROM batch)::tid[]) AND expires_at <= %(now)s
 )
-SELECT size, last FROM batch"""
+SELECT count, last FROM batch"""
 
 # For each alias, whether its last claim ran at SERIALIZABLE. It only saves work: a claim is safe
 # at every level whatever this says.
@@ -65,11 +69,9 @@ class PostgreSQLTable(Table):
             return super().look_again(claim, failure)
         # The row changed after the caller's transaction took its snapshot, and only a new
         # transaction can see that. A request's can be replaced, as its view has not begun.
-        blocks = compat.open_blocks(self.connection)
-        if claim.in_request_transaction and len(blocks) == 1:
-            with suppress(OperationalError):  # At SERIALIZABLE, the commit may lose a race too.
-                blocks[0].__exit__(None, None, None)
-            blocks[0].__enter__()
+        if claim.in_request_transaction and len(compat.open_blocks(self.connection)) == 1:
+            with self._between_transactions():
+                pass
             return super().look_again(claim, failure)
         # At SERIALIZABLE, locking can also fail on a row that finished long ago.
         row = super().look_again(claim, failure)
@@ -97,18 +99,60 @@ class PostgreSQLTable(Table):
             return bool(mark) and self.save(identity, row, mark)
         return bool(outcome == "saved")
 
+    def traces(self) -> set[Trace]:
+        if self.connection.needs_rollback or not self.is_intact(None):
+            return set()
+        return set(map(Trace._make, self._fetch_all(session.TRACES)))
+
+    def settings(self, custom_names: Iterable[str]) -> Settings:
+        return dict(self._fetch_all(session.SETTINGS, [list(custom_names)]))
+
+    def restore(self, settings: Settings) -> None:
+        if level := settings.get("transaction_isolation"):  # No SELECT can set this one.
+            self._fetch_all(f"SET TRANSACTION ISOLATION LEVEL {level}")
+        if settings:
+            self._fetch(session.RESTORE, [list(settings), list(settings.values())])
+
+    def is_connection_wanted(self) -> bool:
+        pool = self.connection.pool
+        return bool(pool and pool.get_stats()["requests_waiting"])
+
+    @contextmanager
+    def connection_lent(self, claim: Claim) -> Iterator[None]:
+        # A function's caller goes on to use its connection, and any transaction but the request's
+        # has work in it. Those stop waiting instead.
+        blocks = self.connection.atomic_blocks
+        if claim.identity.kind == "call" or len(blocks) > claim.in_request_transaction:
+            raise KeyInFlight
+        with self._between_transactions():
+            self.connection.close()
+            yield
+
+    @contextmanager
+    def _between_transactions(self) -> Iterator[None]:
+        """Commit the request's transaction, if there is one, and afterwards begin another."""
+        blocks = compat.open_blocks(self.connection)
+        settings = self.settings(()) if blocks else {}
+        for block in blocks:
+            with suppress(OperationalError):  # At SERIALIZABLE, the commit may lose a race.
+                block.__exit__(None, None, None)
+        try:
+            yield
+        finally:
+            self.begin(blocks, settings)
+
     def delete_expired(self, now: datetime) -> Iterator[int]:
-        count, start = self.purge_batch, "-infinity"
+        start, limit = "-infinity", self.purge_batch
         is_outermost = self.connection.get_autocommit()
-        while count == self.purge_batch:
+        while limit:
             with transaction.atomic(using=self.connection.alias):
                 if is_outermost:
                     # At a stricter level, one row that someone got to first would fail the batch.
-                    with self.connection.cursor() as cursor:
-                        cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                bounds = {"start": start, "now": now, "limit": self.purge_batch}
+                    self._fetch_all("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+                bounds = {"start": start, "now": now, "limit": limit, "bytes": self.purge_bytes}
                 count, start = self._fetch(PURGE, bounds)
             yield count
+            limit = min(2 * count, self.purge_batch)  # Don't lock many more than can go.
 
     def read(self, identity: Identity) -> Row | None:
         found = self._fetch(READ, [identity.id.hex])
@@ -127,6 +171,11 @@ class PostgreSQLTable(Table):
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)
             return cursor.fetchone() or ()
+
+    def _fetch_all(self, sql: str, params: object = None) -> list[Any]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return cursor.fetchall() if cursor.description else []
 
 
 def _sqlstate(error: BaseException | None) -> str | None:

@@ -4,12 +4,13 @@ A transaction that reads before it writes does not wait for that lock, whatever 
 every transaction here starts with a write.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from django.db import DatabaseError
+from django.db.models import QuerySet
 
 from django_idempotency import compat
 from django_idempotency.databases.answers import Row
@@ -58,10 +59,8 @@ class SQLiteTable(Table):
             self.connection.connection.execute("BEGIN")
         return execute(*args)
 
-    def delete_expired(self, now: datetime) -> Iterator[int]:
-        batch = self.keys().filter(expires_at__lte=now).values("id")[: self.purge_batch]
-        while count := compat.delete_rows(self.keys().filter(id__in=batch)):
-            yield count
+    def delete_batch(self, expired: QuerySet[Any], limit: int, now: datetime) -> int:
+        return compat.delete_rows(self.keys().filter(id__in=expired.values("id")[:limit]))
 
     def is_contention(self, error: DatabaseError) -> bool:
         return _code(error) in (BUSY, LOCKED)

@@ -1,17 +1,23 @@
-"""Telling a statement that writes from one that does not, by its text."""
+"""What a statement does, as far as its text can tell. Only steps and forms ask."""
 
 import re
 
-# The first word of a statement, after any brackets, comments and MariaDB settings.
-FIRST_WORD = re.compile(
-    r"(?:[\s(]|/\*.*?\*/|--[^\n]*|SET\s+STATEMENT\b.*?\bFOR\b)*+(\w*)", re.DOTALL | re.IGNORECASE
+# Quoted text and comments, in which a keyword or a semicolon means nothing.
+INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$""", re.DOTALL)
+# The first word of a statement, after any brackets and MariaDB settings.
+FIRST_WORD = re.compile(r"(?:^|;)(?:[\s(]|SET\s+STATEMENT\b.*?\bFOR\b)*+(\w+)", re.DOTALL)
+HARMLESS = {
+    *("EXPLAIN", "SELECT", "SHOW", "TABLE", "VALUES"),
+    *("BEGIN", "PRAGMA", "RELEASE", "ROLLBACK", "SAVEPOINT", "SET"),
+}
+WRITING_CLAUSE = re.compile(r"\b(INSERT|DELETE|MERGE|(?<!FOR )(?<!KEY )UPDATE)\s")
+LOCKING_CLAUSE = re.compile(
+    r"\bFOR\s+(NO\s+)?(KEY\s+)?(UPDATE|SHARE)\b|\bIN\s+SHARE\s+MODE\b|_ADVISORY_XACT_LOCK"
 )
-READING = {"EXPLAIN", "SELECT", "SHOW", "TABLE", "VALUES"}
-HARMLESS = READING | {"BEGIN", "PRAGMA", "RELEASE", "ROLLBACK", "SAVEPOINT", "SET"}
 CLAIM = re.compile(
-    r"(SET STATEMENT .*? FOR )?(INSERT INTO|SELECT \* FROM) django_idempotency_(key|take)"
+    r"(SET STATEMENT .*? FOR )?(INSERT INTO|SELECT .*? FROM) `?django_idempotency_(key|take)"
 )
-WRITING_CLAUSE = re.compile(r"\b(INSERT|DELETE|MERGE|(?<!FOR )(?<!KEY )UPDATE)\s", re.IGNORECASE)
+SETS = re.compile(r"(^|;)\s*SET\s|set_config", re.IGNORECASE)
 
 
 def is_claim(sql: str) -> bool:
@@ -20,9 +26,23 @@ def is_claim(sql: str) -> bool:
 
 
 def is_write(sql: str) -> bool:
-    """What is not known to be harmless is a write. One inside a function call goes unseen."""
-    if is_claim(sql):
-        return False
-    match = FIRST_WORD.match(sql)
-    word = match[1].upper() if match else ""
-    return bool(WRITING_CLAUSE.search(sql)) if word == "WITH" else word not in HARMLESS
+    """What is not known to be harmless is a write."""
+    code = _keywords(sql)
+    return "DJANGO_IDEMPOTENCY_SAVE" in code or any(
+        WRITING_CLAUSE.search(code) if word == "WITH" else word not in HARMLESS
+        for word in FIRST_WORD.findall(code)
+    )
+
+
+def is_lock(sql: str) -> bool:
+    """Whether this takes a lock that lasts until the transaction ends."""
+    return bool(LOCKING_CLAUSE.search(_keywords(sql)))
+
+
+def setting_names(sql: str, params: object) -> list[str]:
+    """Whatever in a ``SET`` or ``set_config()`` looks like a custom setting, such as app.tenant."""
+    return re.findall(r"\w+(?:\.\w+)+", f"{sql} {params}") if SETS.search(sql) else []
+
+
+def _keywords(sql: str) -> str:
+    return "" if is_claim(sql) else INERT.sub(" ", sql).upper()

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import datetime, timedelta
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from django.apps import apps
 from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
+from django.db.models.functions import Length
 from django.utils import timezone
 
-from django_idempotency.databases.answers import Busy, Finished, Row, Taken
+from django_idempotency.databases.answers import Busy, Finished, Row, Settings, Taken, Trace
 from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import Claim, Identity, printable
 
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from django_idempotency.models import IdempotencyKey
 
 TABLE = "django_idempotency_key"
+# PostgreSQL and SQLite stop at 1 GB, and bytes may travel as hex, at twice their size.
+MAX_VALUE_BYTES = 256 * 2**20
 
 
 def key_model() -> type[IdempotencyKey]:
@@ -29,8 +33,9 @@ def key_model() -> type[IdempotencyKey]:
 
 
 class Table:
-    # Few enough to delete well within the time that a request waits for an expired row.
-    purge_batch = 1000
+    # The rows in a batch of the purge, and the size of their results. Few enough to delete well
+    # within the time that a request waits for an expired row.
+    purge_batch, purge_bytes = 1000, 8 * 2**20
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -124,8 +129,49 @@ class Table:
             keys.update(**values)
         return True
 
+    def has_room_for(self, value: bytes | str) -> bool:
+        """Whether ``save`` can write a result or a journal of this size."""
+        return len(value) <= MAX_VALUE_BYTES
+
+    def traces(self) -> set[Trace]:
+        """The open transaction's writes, locks and cursors, where the database can list them."""
+        return set()
+
+    def settings(self, custom_names: Iterable[str]) -> Settings:
+        """The settings that a commit may undo, for ``restore`` to put back."""
+        return {}
+
+    def restore(self, settings: Settings) -> None:
+        pass
+
+    def begin(self, blocks: list[transaction.Atomic], settings: Settings) -> None:
+        """Enter these blocks again after a commit, with these settings."""
+        for block in blocks:
+            block.__enter__()
+            if block is blocks[0]:  # A savepoint's rollback would undo them.
+                self.restore(settings)
+
+    def is_connection_wanted(self) -> bool:
+        """Whether the connection is from a pool for which other threads are queueing."""
+        return False
+
+    def connection_lent(self, claim: Claim) -> AbstractContextManager[None]:
+        """Give the connection back to its pool for a while, or raise ``KeyInFlight``."""
+        raise NotImplementedError
+
     def delete_expired(self, now: datetime) -> Iterator[int]:
         """Delete the expired rows that nobody holds, giving the count of each batch."""
+        expired = self.keys().filter(expires_at__lte=now).order_by("expires_at")
+        sizes, most = expired.values_list(Length("result"), flat=True), self.purge_batch
+        while True:
+            totals = accumulate(size or 0 for size in sizes[:most])
+            limit = 1 + sum(total < self.purge_bytes for total in totals)
+            if not (count := self.delete_batch(expired, min(limit, most), now)):
+                return
+            yield count
+            most = min(2 * count, self.purge_batch)  # Measuring large results takes time too.
+
+    def delete_batch(self, expired: QuerySet[IdempotencyKey], limit: int, now: datetime) -> int:
         raise NotImplementedError
 
     def is_contention(self, error: DatabaseError) -> bool:

@@ -12,11 +12,10 @@ def add(journal: str, key_id: UUID, name: str, payload: bytes) -> str:
     return json.dumps(json.loads(journal or "{}") | {name: entry})
 
 
-def find(journal: str, key_id: UUID, name: str) -> bytes | None:
-    """The payload of the step's result, or ``None`` if the step has not committed."""
-    if entry := json.loads(journal or "{}").get(name):
-        return encryption.unseal(base64.b64decode(entry), key_id.bytes + name.encode())
-    return None
+def find(journal: str, key_id: UUID, name: str) -> bytes:
+    """The payload of a committed step's result."""
+    entry = json.loads(journal)[name]
+    return encryption.unseal(base64.b64decode(entry), key_id.bytes + name.encode())
 
 
 def names(journal: str) -> list[str]:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -28,9 +28,10 @@ def dump(value: object, database: str) -> bytes:
         raise UnsupportedValue(f"The result cannot be stored: {error}.") from error
 
 
-def load(payload: bytes, database: str) -> Any:
+def load(payload: bytes, database: str, may_be_deleted: bool = False) -> Any:
+    """With ``may_be_deleted``, a model instance whose row is gone comes back as a stand-in."""
     try:
-        return _decode(json.loads(payload), database)
+        return _decode(json.loads(payload), database, may_be_deleted)
     except (ObjectDoesNotExist, LookupError, ValueError) as error:
         raise ResultUnreadable(
             f"The operation is done, but its result cannot be loaded: {error}"
@@ -75,15 +76,35 @@ def _encode_instance(instance: Model, database: str) -> list[Any]:
     return ["model", instance._meta.label_lower, pk, None if alias == database else alias]
 
 
-def _decode(encoded: Any, database: str) -> Any:
+def _decode(encoded: Any, database: str, may_be_deleted: bool) -> Any:
     if not isinstance(encoded, list):
         return encoded
     tag, *parts = encoded
     if tag == "model":
         label, pk, alias = parts
         model = apps.get_model(label)
-        return model._base_manager.using(alias or database).get(pk=model._meta.pk.to_python(pk))
-    return DECODERS[tag](*(_decode(part, database) for part in parts))
+        pk, alias = model._meta.pk.to_python(pk), alias or database
+        try:
+            return model._base_manager.using(alias).get(pk=pk)
+        except ObjectDoesNotExist:
+            if not may_be_deleted:
+                raise
+        return _stand_in(model, pk, alias)
+    return DECODERS[tag](*(_decode(part, database, may_be_deleted) for part in parts))
+
+
+def _stand_in(model: Any, pk: Any, alias: str) -> Any:
+    """An instance that has only its primary key: enough to hand to the step that deleted it."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise ResultUnreadable(
+            f"A step gave {model._meta.label} {pk}, which has been deleted, so a retry has only "
+            "its pk. Have the step return the other values that are needed."
+        )
+
+    instance = model.from_db(alias, [], [])
+    instance.pk, instance.refresh_from_db = pk, refuse  # Django calls it for a deferred field.
+    return instance
 
 
 def _in_zone(value: datetime | time, zone: str | None, fold: int) -> datetime | time:

@@ -45,8 +45,9 @@ class APIExchange(Exchange):
 
     def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
         view = self.view
-        response = view.finalize_response(self.request, response, *view.args, **view.kwargs)
-        return response
+        final: HttpResponseBase
+        final = view.finalize_response(self.request, response, *view.args, **view.kwargs)
+        return final
 
     def mark_final(self, response: HttpResponseBase) -> None:
         # An override of finalize_response() that adds an envelope, say, must not add a second.

@@ -199,7 +199,7 @@ def _unprotected(exchange: Exchange, options: Options) -> AbstractContextManager
 
 def _step(exchange: Exchange, options: Options, name: str, call: Callable[[], Any]) -> Any:
     """With no key there is nowhere to record a step, so it only runs."""
-    return run_atomically(name, call, _database(exchange, options))[0]
+    return run_atomically(name, call, _database(exchange, options), bytes)[0]
 
 
 def _require_permission(allowed: object) -> None:

@@ -28,7 +28,8 @@ def capture(response: Any, limit: int) -> Result:
     if body is None or len(body) > limit:
         return Result(stored.NOT_KEPT, response.status_code)
     headers = [header for header in response.items() if header[0].lower() != "set-cookie"]
-    return Result(stored.dump(str(response.reason_phrase), headers, body), response.status_code)
+    payload = stored.dump(str(response.reason_phrase), headers, body)
+    return Result(payload, response.status_code, fallback=stored.NOT_KEPT)
 
 
 def rebuild(result: Result, replay_status: int | None = None) -> HttpResponse:

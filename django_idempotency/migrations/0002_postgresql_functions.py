@@ -6,7 +6,7 @@ from django_idempotency.databases.postgresql_functions import SAVE, TAKE
 
 
 class RunSQLOnPostgreSQL(migrations.RunSQL):
-    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:  # type: ignore[override]
+    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
         if schema_editor.connection.vendor == "postgresql":
             super().database_forwards(app_label, schema_editor, *states)
 

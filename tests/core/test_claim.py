@@ -1,7 +1,7 @@
 """The promise's table, and what is stored, in each kind of transaction."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import time_machine
@@ -84,6 +84,23 @@ def test_retention_counts_from_completion(serve, db, settings, use_tz):
     expected = 1_900_000_000 + timedelta(days=7, hours=5).total_seconds()
     assert parse_http_date(first["Idempotency-Expires"]) == expected
     assert retry["Idempotency-Expires"] == first["Idempotency-Expires"]
+
+
+@pytest.mark.parametrize(
+    "end",
+    [datetime(2031, 3, 10, 12, tzinfo=UTC), datetime(2031, 11, 2, 7, 30, tzinfo=UTC)],
+    ids=["after the spring change", "in the hour that comes twice"],
+)
+def test_without_time_zones_a_change_of_the_clocks_never_shortens_a_key(serve, db, settings, end):
+    settings.USE_TZ, settings.TIME_ZONE = False, "America/Chicago"
+    api = serve(idempotent(pay))
+    with time_machine.travel(end.timestamp() - 7 * 86400, tick=False) as clock:
+        api.send()
+        for seconds_left in (3000, 1):
+            clock.move_to(end.timestamp() - seconds_left)
+            assert is_replay(api.send())
+        clock.move_to(end.timestamp() + 3600)
+        assert not is_replay(api.send())
 
 
 @pytest.mark.parametrize("use_tz", [True, False])

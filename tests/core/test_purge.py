@@ -1,3 +1,4 @@
+import os
 from datetime import timedelta
 from io import StringIO
 
@@ -6,6 +7,7 @@ import time_machine
 from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from django_idempotency import FOREVER, current_operation, once
 from django_idempotency.core import purge
@@ -44,6 +46,18 @@ def test_keys_that_expire_at_one_instant_all_go_in_short_batches(monkeypatch):
         with CaptureQueriesContext(connection) as queries:
             assert purge.purge().deleted == 5
     assert sum("DELETE " in query["sql"] for query in queries) >= 3
+
+
+def test_a_batch_of_large_results_is_short(monkeypatch):
+    monkeypatch.setattr(type(table_for("default")), "purge_bytes", 250_000)
+    with time_machine.travel(1_900_000_000, tick=False) as clock:
+        for number, size in enumerate([0] * 5 + [75_000] * 7 + [750_000] + [0] * 9):
+            once(key="{key}", retention=60)(lambda key, size: os.urandom(size))(number, size)
+            clock.shift(1)
+        clock.shift(60)
+        batches = list(table_for("default").delete_expired(timezone.now()))
+    # In base64 the results have 100 kB each, and one has 1 MB.
+    assert list(filter(None, batches)) == [5 + 3, 3, 2, 4, 5]
 
 
 def test_the_command_keeps_and_reports_operations_that_stopped_halfway():

@@ -10,8 +10,14 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from django_idempotency import current_operation, idempotent, once
+from django_idempotency.core import steps
 from django_idempotency.drf import IdempotencyMixin
-from django_idempotency.exceptions import KeyInFlight, OperationError, UnsupportedValue
+from django_idempotency.exceptions import (
+    KeyInFlight,
+    OperationError,
+    ResultUnreadable,
+    UnsupportedValue,
+)
 from django_idempotency.models import IdempotencyKey
 from tests.factories import PaymentFactory
 from tests.testapp.api import is_replay, payments, problem
@@ -81,13 +87,18 @@ def test_a_retry_resumes_after_the_steps_that_committed(serve, mode, make_view):
 
 
 def test_an_expired_key_does_not_inherit_the_old_steps(serve, db):
-    provider = Provider()
-    provider.keys.append("up")
-    api = serve(function_view(provider))
-    api.send()
-    with time_machine.travel(timedelta(days=8)):
-        api.send()
-    assert references() == ["order", "receipt"] * 2
+    @idempotent(resumable=True)
+    def view(request):
+        current_operation().step(request.GET["step"], PaymentFactory, reference="step")
+        return HttpResponse()
+
+    api = serve(view)
+    api.send(path="/?step=a")
+    for days, name in [(8, "a"), (16, "b")]:
+        with time_machine.travel(timedelta(days=days)):
+            assert api.send(path=f"/?step={name}").status_code == 200
+        assert IdempotencyKey.objects.get().finished_steps == [name]
+    assert references() == ["step"] * 3
 
 
 def test_a_step_that_fails_leaves_nothing_even_if_the_view_goes_on(serve, mode):
@@ -284,7 +295,66 @@ def test_a_step_needs_resumable_with_or_without_a_key(serve, db, key):
     assert payments() == 0
 
 
-def test_a_step_with_an_unsupported_result_is_rolled_back(db):
-    with pytest.raises(UnsupportedValue):
-        resumable(lambda: current_operation().step("a", lambda: {PaymentFactory()}))()
+def test_a_step_with_an_unsupported_result_is_rolled_back_even_if_the_work_goes_on(db):
+    @resumable
+    def go_on():
+        with pytest.raises(UnsupportedValue):
+            current_operation().step("a", lambda: {PaymentFactory()})
+
+    go_on()
     assert payments() == 0
+
+
+def emptying_a_basket(finish):
+    @resumable
+    def check_out():
+        basket = current_operation().step("basket", PaymentFactory)
+        number = basket.pk
+        current_operation().step("empty", basket.delete)
+        return finish(number, basket)
+
+    return check_out
+
+
+def test_a_retry_gets_past_an_instance_that_a_later_step_deleted(db):
+    numbers = []
+    with pytest.raises(ZeroDivisionError):
+        emptying_a_basket(lambda number, basket: numbers.append(number) or 1 / 0)()
+    with pytest.raises(ResultUnreadable, match="has been deleted, so a retry has only its pk"):
+        emptying_a_basket(lambda number, basket: basket.amount)()
+
+    assert [emptying_a_basket(lambda number, basket: number)()] == numbers
+    assert (payments(), IdempotencyKey.objects.get().expires_at is None) == (0, False)
+
+
+def test_a_retry_does_not_go_on_with_an_instance_that_something_else_deleted(db):
+    @resumable
+    def check_out():
+        current_operation().step("order", PaymentFactory)
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        check_out()
+    Payment.objects.all().delete()
+    with pytest.raises(ResultUnreadable):
+        check_out()
+
+
+def taking(count):
+    def take_steps():
+        for number in range(count):
+            current_operation().step(str(number), PaymentFactory)
+
+    return resumable(take_steps)
+
+
+def test_a_step_past_the_limit_is_refused_before_it_runs(db, monkeypatch):
+    monkeypatch.setattr(steps, "MAX_STEPS", 3)
+    for _ in range(2):
+        with pytest.raises(OperationError, match=r"limit of 3 steps\. Guard each item with @once"):
+            taking(5)()
+        assert payments() == 3
+
+    monkeypatch.setattr(steps, "MAX_STEPS", 2)  # As for a row from a release that had no limit.
+    taking(5)()
+    assert payments() == 5

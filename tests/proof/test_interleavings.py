@@ -9,21 +9,9 @@ from django_idempotency.core.purge import purge
 from tests.proof import books, stage
 from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, outcomes, send
 from tests.proof.marks import commits, purges, row_locks
-from tests.proof.points import at_every_point
+from tests.proof.points import send_and_pause
 
 pytestmark = commits
-
-
-def send_and_pause(entrance, key, paused_point):
-    points = count()
-
-    def visit(side, statement):
-        if side == "before" and next(points) == paused_point:
-            stage.mark("paused", statement)
-            stage.hold(key)
-
-    with at_every_point(visit):
-        return send(entrance, key)
 
 
 @pytest.fixture

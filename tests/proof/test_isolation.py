@@ -3,18 +3,18 @@
 from contextlib import suppress
 
 import pytest
-from django.db import DatabaseError, OperationalError, connection, transaction
+from django.db import DatabaseError, connection, transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
 from django.urls import ResolverMatch
 
 from django_idempotency import current_operation, idempotent, once
-from django_idempotency.exceptions import KeyInFlight, OperationError
+from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.models import IdempotencyKey
 from tests.factories import PaymentFactory
 from tests.proof import books, stage
 from tests.proof.marks import commits, row_locks
-from tests.testapp.api import payments, problem
+from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.models import Payment
 
 pytestmark = commits
@@ -112,27 +112,24 @@ def call_the_view():
 
 
 @pytest.mark.vendors("postgresql")
-def test_a_look_up_that_breaks_the_callers_transaction_does_not_pass_for_a_refusal(fork):
+def test_a_claim_that_fails_to_serialize_is_refused_and_spares_the_callers_transaction(fork):
     spoil = spoil_the_key(fork, call_the_function)
 
     with transaction.atomic():
         spoil()
-        with pytest.raises((KeyInFlight, OperationalError)) as raised:
+        with pytest.raises(KeyInFlight):
             call_the_function()
-        if raised.type is KeyInFlight:  # Where the level is configured, there is no such look-up.
-            assert payments() == 1
-        else:
-            assert raised.value.__cause__.sqlstate == "40001"
+        assert payments() == 1
 
 
 @pytest.mark.vendors("postgresql")
-def test_a_request_whose_look_up_fails_to_serialize_is_refused(fork, configure):
+def test_a_request_whose_claim_fails_to_serialize_gets_the_replay(fork, configure):
     configure(atomic=True)
     spoil = spoil_the_key(fork, call_the_view)
 
     with transaction.atomic():
         spoil()
-        assert call_the_view().status_code == 409
+        assert is_replay(call_the_view())
 
 
 @pytest.mark.vendors("postgresql")
@@ -157,16 +154,35 @@ def test_a_step_may_follow_a_nested_replay():
     assert (pay("K"), 0) == outer()
 
 
-@pytest.mark.vendors("mysql")
-def test_a_step_after_a_nested_function_that_failed_is_allowed_on_mariadb_only():
+def test_a_step_may_follow_a_nested_function_that_failed():
     @once(key="outer", resumable=True)
     def outer():
         with suppress(ZeroDivisionError):
             once(key="inner")(lambda: 1 / 0)()
         return current_operation().step("a", int)
 
-    if connection.mysql_is_mariadb:
-        assert outer() == 0
-    else:
-        with pytest.raises(OperationError, match="outside a step"):
-            outer()
+    assert outer() == 0
+
+
+def hold_the_payment():
+    with transaction.atomic():
+        Payment.objects.select_for_update().get()
+        stage.hold()
+
+
+@row_locks
+@pytest.mark.usefixtures("atomic")
+@pytest.mark.parametrize("status", [400, 409])
+def test_a_view_may_answer_for_a_row_that_it_could_not_lock(serve, fork, status):
+    PaymentFactory()
+    fork().start(hold_the_payment)
+    stage.wait("gate")
+
+    @idempotent
+    def view(request):
+        with pytest.raises(DatabaseError):
+            Payment.objects.select_for_update(nowait=True).get()
+        return HttpResponse("busy", status=status)
+
+    answer = serve(view).send()
+    assert (answer.status_code, answer.content) == (status, b"busy")

@@ -1,5 +1,6 @@
 """The purge among live requests, and beside another purge."""
 
+import signal
 from datetime import timedelta
 from functools import partial
 from uuid import uuid4
@@ -15,6 +16,7 @@ from django_idempotency.models import IdempotencyKey
 from tests.proof import books, stage
 from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, send
 from tests.proof.marks import purges, row_locks
+from tests.support import servers
 
 pytestmark = purges
 
@@ -85,6 +87,21 @@ def test_the_purge_passes_over_an_expired_key_that_is_running_again(fork):
     first = running.result()
     assert send("view") == first._replace(outcome=REPLAYED)
     assert books.effects() == [("payment", first.ticket)]
+
+
+@pytest.mark.single
+def test_a_server_whose_innodb_is_read_only_is_taken_for_a_replica(fork):
+    with servers.mariadb() as server:
+        with fork(server.url) as writer:
+            writer.call(books.migrate)
+            writer.call(leave_expired_keys, 1)
+        server.process.stop(signal.SIGTERM)
+        server.log.unlink()
+        server.start(*server.command, "--innodb-read-only")
+        reader = fork(server.url)
+
+        assert reader.call(books.query, "SELECT @@read_only") == [(0,)]
+        assert reader.call(purging.purge).deleted == 0
 
 
 def purge_until_the_requests_end(clients):

@@ -7,6 +7,7 @@ import pytest
 from django.db import DatabaseError, transaction
 
 from django_idempotency.exceptions import KeyInFlight
+from tests.factories import PaymentFactory
 from tests.proof import books, stage, work
 from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, new_attempt, outcomes, send
 from tests.proof.workers import Crowd
@@ -88,3 +89,25 @@ def test_a_caller_whose_transaction_was_taken_away_is_told_and_commits_no_half(
     assert isinstance(error, DatabaseError)
     assert first.result().outcome == RAN
     assert caller.call(books.parts, "caller") == []
+
+
+def hold_the_busy_payment():
+    PaymentFactory(reference="busy")
+    with transaction.atomic():
+        work.lock_the_busy_payment()
+        stage.hold()
+
+
+@on_and_off
+@pytest.mark.parametrize("entrance", ["view", "once"])
+def test_work_that_catches_a_lock_timeout_and_goes_on_commits_no_half(worker, atomic, entrance):
+    holder = worker().start(hold_the_busy_payment)
+    stage.wait("gate")
+
+    half = worker(atomic).call(send, entrance, cues="swallow_nowait write")
+    stage.release()
+    holder.result()
+
+    assert "ended the operation's transaction" in half.error
+    assert holder.call(books.parts) == []
+    assert holder.call(send, entrance).outcome == RAN

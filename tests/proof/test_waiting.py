@@ -1,10 +1,10 @@
 """The ``wait`` option: a duplicate stays for the first attempt's outcome."""
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
-from tests.proof import books, stage
-from tests.proof.entrances import FAILED, IN_FLIGHT, RAN, REPLAYED, REUSED, send
+from tests.proof import books, stage, work
+from tests.proof.entrances import FAILED, IN_FLIGHT, RAN, REPLAYED, REUSED, new_attempt, send
 from tests.proof.marks import commits, row_locks
 from tests.proof.points import at_every_point
 
@@ -60,6 +60,35 @@ def test_another_payload_that_waits_is_refused_as_reuse(overlap):
 
     assert duplicate.outcome == REUSED
     assert books.effects() == [("payment", first.ticket)]
+
+
+@pytest.mark.vendors("postgresql")
+def test_with_no_wait_a_duplicate_gets_the_replay_if_the_first_ends_in_its_lock_wait(fork):
+    first, duplicate = fork(), fork()
+    blocked = "SELECT 1 FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+
+    # On a busy machine the 100 ms may pass first, so try a few times.
+    for key in map(str, range(20)):
+        first.start(finish_when_a_duplicate_is_blocked, key, blocked)
+        stage.wait(f"{key} is held")
+        second = duplicate.call(send, "once", key)
+        stage.mark(f"{key} is answered")
+        ticket = first.result()
+        assert books.effects(key) == [("payment", ticket)]
+        if second.outcome != IN_FLIGHT:
+            break
+
+    # A caller's transaction that keeps its snapshot cannot see the result.
+    is_blind = connection.settings_dict["ATOMIC_REQUESTS"] and books.keeps_a_snapshot()
+    assert second[:2] == ((IN_FLIGHT, None) if is_blind else (REPLAYED, ticket))
+
+
+def finish_when_a_duplicate_is_blocked(key, blocked):
+    with transaction.atomic():
+        ticket = work.pay_once(key, 10, new_attempt(key))
+        stage.mark(f"{key} is held")
+        stage.wait_until(lambda: books.query(blocked) or stage.count(f"{key} is answered"), "it")
+    return ticket
 
 
 @row_locks

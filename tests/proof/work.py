@@ -97,9 +97,14 @@ def _queue(attempt):
     stage.hold()
 
 
-def lock_the_busy_payment():
+def _swallow_nowait(attempt):
+    with suppress(Error):
+        lock_the_busy_payment(nowait=True)
+
+
+def lock_the_busy_payment(**options):
     busy = Payment.objects.get(reference="busy")
-    Payment.objects.select_for_update().get(id=busy.id)
+    Payment.objects.select_for_update(**options).get(id=busy.id)
 
 
 def _set(name, value):
@@ -116,6 +121,7 @@ CUES = {
     "die": lambda attempt: die(),
     "write": lambda attempt: write(attempt, "extra"),
     "swallow": _swallow,
+    "swallow_nowait": _swallow_nowait,
     "swallow_a_write": _swallow_a_write,
     "swallow_a_block": _swallow_a_block,
 }

@@ -1,0 +1,101 @@
+"""Django and DRF still have the private names that compat.py uses, and mean the same by them."""
+
+import io
+from functools import partial
+
+import pytest
+from django.db import connection, transaction
+from django.http import FileResponse
+from django.test import RequestFactory
+from django.utils.decorators import method_decorator
+from django.views.decorators.http import require_GET
+from rest_framework.decorators import api_view
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+
+from django_idempotency import compat
+from tests.factories import PaymentFactory
+from tests.testapp.models import Payment
+from tests.testapp.views import pay
+
+
+def test_the_blocks_of_a_test_case_are_not_open_blocks(db):
+    with (block := transaction.atomic()):
+        assert compat.open_blocks(connection) == [block] != connection.atomic_blocks
+
+
+def test_a_request_to_roll_back_is_noticed_unless_it_is_for_an_inner_block(db):
+    with transaction.atomic():
+        request = compat.RollbackRequest(connection)
+        with transaction.atomic():
+            transaction.set_rollback(True)
+        assert not request.was_made
+        transaction.set_rollback(True)
+        request.stop_listening()
+    assert request.was_made
+    assert "set_rollback" not in vars(connection)
+
+
+@pytest.mark.vendors("sqlite")
+def test_select_for_update_is_seen_until_the_watch_ends(db):
+    seen = []
+    stop = compat.watch_select_for_update(connection, partial(seen.append, "lock"))
+    list(Payment.objects.all())
+    list(Payment.objects.select_for_update())
+    stop()
+    list(Payment.objects.select_for_update())
+    assert seen == ["lock"]
+
+
+def test_non_atomic_requests_is_seen_for_its_database():
+    view = transaction.non_atomic_requests(using="other")(lambda request: None)
+    assert [compat.is_non_atomic(view, alias) for alias in ("default", "other")] == [False, True]
+
+
+def test_rows_are_deleted_by_one_statement(db, django_assert_num_queries):
+    PaymentFactory.create_batch(2)
+    with django_assert_num_queries(1):
+        assert compat.delete_rows(Payment.objects.all()) == 2
+
+
+def test_the_host_is_not_validated(settings):
+    settings.ALLOWED_HOSTS = []
+    assert compat.raw_host(RequestFactory().get("/", HTTP_HOST="a_b")) == "a_b"
+
+
+def test_a_body_is_a_stream_then_bytes_or_else_used_up():
+    request, streamed = (RequestFactory().post("/", b"old", "text/plain") for _ in range(2))
+    assert compat.unread_body(request).read() == b"old"
+    compat.replace_stream(request, io.BytesIO(b"new"))
+    assert request.body == compat.unread_body(request) == b"new"
+    streamed.read(1)
+    assert compat.unread_body(streamed) is None
+
+
+def test_a_parsed_form_is_seen_and_drf_gives_its_data_and_files_apart():
+    request = RequestFactory().post("/", {"amount": "1", "scan": io.BytesIO(b"x")})
+    wrapped = Request(request, parsers=[MultiPartParser()])
+    assert compat.django_request(wrapped) is request
+    assert not compat.has_parsed_form(request)
+    assert list(map(list, compat.parsed_by_drf(wrapped))) == [["amount"], ["scan"]]
+    assert compat.has_parsed_form(request)
+
+
+def test_a_responses_closers_close_its_file():
+    file = io.BytesIO()
+    for close in compat.closers(FileResponse(file)):
+        close()
+    assert file.closed
+
+
+def test_layers_are_found_inside_method_decorator_and_api_view():
+    assert require_GET in compat.layers(method_decorator(require_GET)(pay))
+    assert pay in compat.layers(api_view(["POST"])(pay).cls.post)
+
+
+def test_a_layer_says_which_methods_it_allows_and_where_it_is_atomic():
+    view = require_GET(pay)
+    assert [compat.allows_method(view, method) for method in ("GET", "POST")] == [True, False]
+    atomic = transaction.atomic(using="other")(pay)
+    layers = (atomic, transaction.atomic, view)
+    assert list(map(compat.atomic_alias, layers)) == ["other", "default", None]
