@@ -1,5 +1,7 @@
 """django-tenants: a schema for each tenant, and one table of keys in the public schema."""
 
+import re
+
 import pytest
 
 from tests.deployment.sites import KEYS, Site, assert_replays
@@ -19,28 +21,46 @@ for name in ("north", "south"):
     with tenant:
         User.objects.create_user(name, password="secret")
 """
+BY_SCHEMA = {"NAMESPACE": "tests.deployment.project.routing.schema_name"}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with servers.postgresql() as server:
+        yield server
+
+
+def tenant_site(directory, server, setting):
+    return Site(
+        directory,
+        DATABASES={"default": server.url},
+        DATABASE_ENGINE="django_tenants.postgresql_backend",
+        DATABASE_ROUTERS=["django_tenants.routers.TenantSyncRouter"],
+        MIDDLEWARE=["django_tenants.middleware.main.TenantMainMiddleware"],
+        INSTALLED_APPS=SHARED_APPS + TENANT_APPS,
+        SHARED_APPS=SHARED_APPS,
+        TENANT_APPS=TENANT_APPS,
+        TENANT_MODEL="tenants.Tenant",
+        TENANT_DOMAIN_MODEL="tenants.Domain",
+        DJANGO_IDEMPOTENCY=setting,
+    )
 
 
 @pytest.fixture
-def site(tmp_path):
-    with servers.postgresql() as server:
-        site = Site(
-            tmp_path,
-            DATABASES={"default": server.url},
-            DATABASE_ENGINE="django_tenants.postgresql_backend",
-            DATABASE_ROUTERS=["django_tenants.routers.TenantSyncRouter"],
-            MIDDLEWARE=["django_tenants.middleware.main.TenantMainMiddleware"],
-            INSTALLED_APPS=SHARED_APPS + TENANT_APPS,
-            SHARED_APPS=SHARED_APPS,
-            TENANT_APPS=TENANT_APPS,
-            TENANT_MODEL="tenants.Tenant",
-            TENANT_DOMAIN_MODEL="tenants.Domain",
-            DJANGO_IDEMPOTENCY={"NAMESPACE": "tests.deployment.project.routing.schema_name"},
-        )
-        site.manage("migrate_schemas", "--shared", "--run-syncdb")
-        site.manage("shell", "--command", CREATE_TENANTS)
-        with site.serving():
-            yield site
+def site(tmp_path, server):
+    site = tenant_site(tmp_path, server, BY_SCHEMA)
+    site.manage("migrate_schemas", "--shared", "--run-syncdb")
+    site.manage("shell", "--command", CREATE_TENANTS)
+    with site.serving():
+        yield site
+
+
+@pytest.mark.parametrize(
+    ("setting", "ids"), [({}, ["W007"]), ({"NAMESPACE": "eu"}, ["W007"]), (BY_SCHEMA, [])]
+)
+def test_a_check_asks_for_a_namespace_for_each_tenant(tmp_path, server, setting, ids):
+    output = tenant_site(tmp_path, server, setting).manage("check")
+    assert re.findall(r"\(django_idempotency\.(\w+)\)", output) == ids
 
 
 def test_two_tenants_user_1_with_one_key_are_two_operations(site):

@@ -164,6 +164,58 @@ def test_sqlite_under_atomic_requests_needs_immediate_transactions(database, ato
     assert found() == ids
 
 
+class WritesToOther:
+    def __init__(self, *labels):
+        self.labels = labels
+
+    def db_for_write(self, model, **hints):
+        return "other" if model._meta.app_label in self.labels else None
+
+
+class ReadsFromOther:
+    def db_for_read(self, model, **hints):
+        return "other"
+
+
+class NeedsATenant:
+    def db_for_write(self, model, **hints):
+        raise LookupError("There is no current tenant.")
+
+
+ROUTERS = {
+    "models apart": (WritesToOther("testapp"), ["W008"]),
+    "keys apart": (WritesToOther("django_idempotency"), ["W008"]),
+    "both together": (WritesToOther("testapp", "django_idempotency"), []),
+    "Django's own apps apart": (WritesToOther("auth", "sessions"), []),
+    "replica": (ReadsFromOther(), []),
+    "needs a tenant": (NeedsATenant(), []),
+}
+
+
+@pytest.mark.parametrize("name", ROUTERS)
+def test_a_router_must_keep_keys_with_the_projects_writes(settings, serve, name):
+    router, ids = ROUTERS[name]
+    serve(idempotent(plain))
+    settings.DATABASE_ROUTERS = [router]
+    assert found() == ids
+
+
+@pytest.mark.parametrize(
+    ("setting", "option", "ids"),
+    [
+        ({"DATABASE": "other"}, {}, []),
+        ({"DATABASE": plain}, {}, []),
+        ({}, {"database": "other"}, []),
+        ({}, {"database": plain}, []),
+        ({}, {"database": "default"}, ["W008"]),
+    ],
+)
+def test_the_database_option_answers_for_a_router(settings, serve, setting, option, ids):
+    serve(idempotent(**option)(plain))
+    settings.DATABASE_ROUTERS, settings.DJANGO_IDEMPOTENCY = [WritesToOther("testapp")], setting
+    assert found() == ids
+
+
 @pytest.mark.parametrize(
     ("allowed", "exposed", "credentials", "ids"),
     [

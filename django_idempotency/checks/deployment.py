@@ -1,0 +1,45 @@
+"""Checks that run only with ``--deploy``: how long keys are kept, and who purges them."""
+
+import sys
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.core.checks import CheckMessage
+from django.core.exceptions import ImproperlyConfigured
+
+from django_idempotency.checks.messages import PURGE_TASK, SETTING, message
+from django_idempotency.checks.options import guarded_routes
+from django_idempotency.options import get_settings
+from django_idempotency.routes import describe_retention, write_routes
+
+SHORTEST_RETENTION = timedelta(days=3)
+
+
+def check_retention() -> Iterator[CheckMessage]:
+    try:
+        inherited = get_settings().options.retention
+    except ImproperlyConfigured:
+        return  # An invalid setting is reported as E001.
+    retentions = [(SETTING, inherited)] + [
+        (route.view_name, options.retention)
+        for route, options in guarded_routes(write_routes())
+        if options.retention != inherited
+    ]
+    for where, retention in retentions:
+        if retention < SHORTEST_RETENTION:
+            text = f"A retry that comes after {describe_retention(retention)} will run again."
+            yield message("W005", text, where)
+
+
+def check_purge() -> Iterator[CheckMessage]:
+    if not any(entry.get("task") == PURGE_TASK for entry in _beat_entries()):
+        yield message("W006", "No purge of expired keys is seen to be scheduled.")
+
+
+def _beat_entries() -> Iterator[dict[str, Any]]:
+    yield from (getattr(settings, "CELERY_BEAT_SCHEDULE", None) or {}).values()
+    # Celery is optional, so look at its app only if the project has imported it.
+    if celery := sys.modules.get("celery"):
+        yield from (celery.current_app.conf.beat_schedule or {}).values()

@@ -1,0 +1,99 @@
+"""Checks of the setting, and of each view's options."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from inspect import getattr_static
+
+from asgiref.sync import iscoroutinefunction
+from django.core.checks import CheckMessage
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+
+from django_idempotency import compat
+from django_idempotency.checks.messages import SETTING, message
+from django_idempotency.databases import write_alias
+from django_idempotency.formats import encryption
+from django_idempotency.options import Dotted, Options, get_settings
+from django_idempotency.routes import Route
+
+
+def check_setting() -> Iterator[CheckMessage]:
+    options, namespace = get_settings().options, get_settings().namespace
+    yield from _check_paths([*options, namespace], SETTING)
+    yield from _check_alias(options, SETTING)
+    try:
+        encryption.ciphers()
+    except ImproperlyConfigured as error:
+        yield message("E005", error, SETTING)
+
+
+def check_route(route: Route) -> Iterator[CheckMessage]:
+    endpoint, where = route.endpoint, route.view_name
+    if endpoint.has_misplaced_mixin:
+        text = "IdempotencyMixin comes after the DRF base class, so the view refuses all requests."
+        yield message("E006", text, where)
+        return
+    try:
+        options = endpoint.options
+    except ImproperlyConfigured as error:
+        yield message("E002", error, where)
+        return
+    if options is None:
+        return
+    # Skip the options that come from the setting. A fault in one is reported once, for the
+    # setting, and not again for every view.
+    inherited = get_settings().options
+    own = [value for value in options if value not in inherited]
+    yield from _check_paths([*own, getattr(endpoint.guard, "event_id", None)], where)
+    if options.database != inherited.database:
+        yield from _check_alias(options, where)
+    if options.resumable:
+        yield from _check_resumable(route, options)
+
+
+def check_idle_options(routes: list[Route]) -> Iterator[CheckMessage]:
+    in_use = {route.view_name for route, _ in guarded_routes(routes)}
+    for route in routes:
+        endpoint = route.endpoint
+        given = getattr_static(endpoint.view, "idempotency", None)
+        if isinstance(given, dict) and route.view_name not in in_use:
+            with suppress(ImproperlyConfigured):  # Invalid options are reported as E002.
+                if endpoint.guard is None and not endpoint.has_misplaced_mixin:
+                    text = "The view has idempotency options, but nothing guards it."
+                    yield message("W004", text, route.view_name)
+
+
+def guarded_routes(routes: list[Route]) -> Iterator[tuple[Route, Options]]:
+    for route in routes:
+        with suppress(ImproperlyConfigured):  # Invalid options are reported as E002.
+            if options := route.endpoint.options:
+                yield route, options
+
+
+def _check_paths(values: Iterable[object], where: str) -> Iterator[CheckMessage]:
+    for value in values:
+        if isinstance(value, Dotted):
+            try:
+                value.load()
+            except ImproperlyConfigured as error:
+                yield message("E003", error, where)
+
+
+def _check_alias(options: Options, where: str) -> Iterator[CheckMessage]:
+    if isinstance(options.database, str) and options.database not in connections:
+        yield message("E004", f"There is no database {options.database!r}.", where)
+
+
+def _check_resumable(route: Route, options: Options) -> Iterator[CheckMessage]:
+    wrapped_in = set(filter(None, map(compat.atomic_alias, route.layers())))
+    # A callable chooses the database for each request, so assume that it may choose one of these.
+    if wrapped_in and (
+        callable(options.database) or (options.database or write_alias()) in wrapped_in
+    ):
+        text = "The steps of this resumable view cannot commit inside transaction.atomic."
+        yield message("E007", text, route.view_name)
+    for alias, database in connections.settings.items():
+        is_atomic = database["ATOMIC_REQUESTS"] and not compat.is_non_atomic(route.callback, alias)
+        if is_atomic and iscoroutinefunction(route.callback):
+            text = f"This async resumable view cannot run under the ATOMIC_REQUESTS of {alias!r}."
+            yield message("E008", text, route.view_name)
