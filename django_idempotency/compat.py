@@ -1,10 +1,12 @@
 """Every use of a private name of Django or DRF. tests/test_compat.py checks them all."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
+from asgiref.sync import AsyncToSync
 from django.db import DEFAULT_DB_ALIAS, transaction
 
 
@@ -123,3 +125,19 @@ def _captured(function: Any, maker: str) -> dict[str, Any]:
             with suppress(ValueError):  # The variable has not been assigned yet.
                 variables[name] = cell.cell_contents
     return variables
+
+
+def is_waiting_for_commit(connection: Any, hook: Callable[[], object]) -> bool:
+    """Whether an ``on_commit`` hook has neither run nor been dropped by a rollback."""
+    return any(waiting == hook for _, waiting, _ in connection.run_on_commit)
+
+
+def swap_sync_executor(executor: Executor) -> Executor:
+    """Send ``sync_to_async`` calls to ``executor``, for this task and those that it starts.
+
+    Call it under ``async_to_sync``, whose executor it returns. asgiref's public way to choose one,
+    ``ThreadSensitiveContext``, cannot serve a task that outlives the block.
+    """
+    previous: Executor = AsyncToSync.executors.current
+    AsyncToSync.executors.current = executor
+    return previous

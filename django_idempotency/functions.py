@@ -6,10 +6,11 @@ from functools import partial, wraps
 from inspect import isclass
 from typing import Any, Never, TypedDict, TypeVar, Unpack, cast
 
-from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
+from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency.calls.guard import GuardedCall
+from django_idempotency.core.bridge import async_to_sync, sync_to_async
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,8 +55,6 @@ def once(
 
         @wraps(function)
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            # Django has no async transactions. The claim runs in the thread that the ORM uses,
-            # and the function's queries come back to that thread.
             call = partial(async_to_sync(function), *args, **kwargs)
             return await sync_to_async(guarded.run)(call, args, kwargs)
 

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any, ParamSpec, TypeVar, overload
 from uuid import UUID, uuid4
 
-from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
+from asgiref.sync import iscoroutinefunction
 
+from django_idempotency.core.bridge import async_to_sync, sync_to_async
 from django_idempotency.core.steps import refuse
 from django_idempotency.exceptions import OperationError
 from django_idempotency.formats.digests import derived_key

@@ -8,13 +8,13 @@ from inspect import isawaitable
 from typing import Any
 from wsgiref.handlers import format_date_time
 
-from asgiref.sync import async_to_sync, sync_to_async
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.db import connections
 from django.http import HttpRequest, HttpResponseBase
 
 from django_idempotency import compat
 from django_idempotency.core import claim, reports
+from django_idempotency.core.bridge import async_to_sync, sync_to_async
 from django_idempotency.core.claim import Result
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.operation import Operation

@@ -1,0 +1,130 @@
+"""Running async work inside a claim, which is sync because Django has no async transactions.
+
+``sync_to_async`` runs the claim in the thread that the ORM uses. ``async_to_sync`` runs the work
+from there, and brings its queries back to that thread, and so into the transaction.
+
+They differ from asgiref's functions in what becomes of a task that the work starts. It can still
+use the ORM after the work has returned, and if a rollback undoes a write of its, the log says so.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Executor, Future
+from contextlib import ExitStack
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
+from typing import Any, ParamSpec, TypeVar
+
+from asgiref import sync
+from django.db import connections
+
+from django_idempotency import compat
+from django_idempotency.core.effects import Effects
+from django_idempotency.core.reports import logger
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_bridge: ContextVar["_Bridge | None"] = ContextVar("django_idempotency.bridge", default=None)
+
+
+def sync_to_async(claim: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        bridge = _Bridge()
+        try:
+            return await sync.sync_to_async(bridge.run_claim)(partial(claim, *args, **kwargs))
+        finally:
+            bridge.can_take_calls.set()
+
+    return wrapper
+
+
+def async_to_sync(work: Callable[P, Awaitable[T]]) -> Callable[P, T]:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        bridge = _bridge.get()
+        # The work and its tasks inherit the bridge. Only its claim finds it not taking calls.
+        if bridge and not bridge.can_take_calls.is_set():
+            return bridge.run_work(partial(work, *args, **kwargs))
+        return sync.async_to_sync(work)(*args, **kwargs)  # The claim's caller is sync.
+
+    return wrapper
+
+
+class _Bridge(Executor):
+    """Receives the sync calls, such as queries, of the work and of every task that it starts."""
+
+    def __init__(self) -> None:
+        self.loop, self.callers_context = asyncio.get_running_loop(), copy_context()
+        self.work_task: asyncio.Task[Any] | None = None  # Only while the work runs.
+        self.can_take_calls = asyncio.Event()  # Set while the work runs, and after the claim.
+        self.uncommitted: dict[str, Any] = {}  # The tasks that wrote, and on which connection.
+
+    def run_claim(self, claim: Callable[[], T]) -> T:
+        outer, token = _bridge.get(), _bridge.set(self)
+        try:
+            return claim()
+        finally:
+            _bridge.reset(token)
+            for task_name, connection in self.uncommitted.items():
+                if not compat.is_waiting_for_commit(connection, self.uncommitted.clear):
+                    _warn_once(task_name)
+                elif outer:  # An operation further out may still roll the write back.
+                    outer.uncommitted[task_name] = connection
+
+    def run_work(self, work: Callable[[], Awaitable[T]]) -> T:
+        async def on_the_loop() -> T:
+            self.claims_thread = compat.swap_sync_executor(self)
+            self.work_task = asyncio.current_task()
+            self.can_take_calls.set()
+            try:
+                return await work()
+            finally:
+                self.work_task = None
+                self.can_take_calls.clear()
+
+        try:
+            return sync.async_to_sync(on_the_loop)()
+        finally:
+            for connection in set(self.uncommitted.values()):
+                connection.on_commit(self.uncommitted.clear)  # A rollback drops this hook.
+
+    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        call, task = partial(function, *args, **kwargs), asyncio.current_task()
+        if task is self.work_task:
+            return self.claims_thread.submit(call)
+        # A background task looks the same as one that the work awaits, as with gather(). So
+        # while the work runs, the queries of both are in its transaction.
+        name = getattr(task and task.get_coro(), "__qualname__", "with no name")
+        if self.work_task:
+            return self.claims_thread.submit(self._note_writes, name, call)
+        later: Any = self._call_later(call)
+        later.__qualname__ = name  # If it writes in a transaction, the warning needs this name.
+        # In the caller's context, asgiref picks the thread that it would have with no claim.
+        return self.callers_context.copy().run(asyncio.run_coroutine_threadsafe, later, self.loop)
+
+    async def _call_later(self, call: Callable[[], T]) -> T:
+        await self.can_take_calls.wait()
+        if self.work_task:  # The claim is reading a streamed response, which this task may feed.
+            return await asyncio.wrap_future(self.submit(call))
+        return await sync.sync_to_async(call)()
+
+    def _note_writes(self, task_name: str, call: Callable[[], T]) -> T:
+        in_transaction = [c for c in connections.all(initialized_only=True) if c.in_atomic_block]
+        with ExitStack() as stack:
+            watched = [stack.enter_context(Effects(each)) for each in in_transaction]
+            value = call()
+        self.uncommitted.update((task_name, each.connection) for each in watched if each.exist())
+        return value
+
+    def __getattr__(self, name: str) -> Any:
+        # An async_to_sync() inside the work takes this for asgiref's own executor.
+        return getattr(self.claims_thread, name)
+
+
+@cache
+def _warn_once(task_name: str) -> None:
+    logger.warning(
+        "An operation rolled back, and with it what the asyncio task %s wrote while it ran. If "
+        "those writes must outlast a failure, start the task after the operation's last await.",
+        task_name,
+    )
