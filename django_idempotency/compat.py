@@ -1,4 +1,4 @@
-"""Every use of a private name of Django or DRF. tests/test_compat.py checks them all."""
+"""Every use of a private name of Django, DRF or asgiref. See also tests/test_compat.py."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor

@@ -7,7 +7,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 from asgiref.testing import ApplicationCommunicator
 from django.core.handlers.asgi import ASGIHandler
 from django.db import connections, transaction
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 
 from django_idempotency import current_operation, idempotent, once
 from django_idempotency.core import bridge
@@ -323,16 +323,18 @@ def test_a_task_of_one_function_stays_out_of_the_transaction_of_the_next():
     assert written() == ["task"]
 
 
-def test_a_claim_can_wait_for_a_task_that_the_work_left_running():
-    """As it does when it reads a streamed response that the task feeds."""
-    background = Background(held=False)
+@with_and_without_a_key
+def test_a_streamed_response_can_wait_for_a_task(serve, key):
+    async def chunks(task):
+        await task
+        yield b"done"
 
-    def claim():
-        bridge.async_to_sync(background.start)()
-        bridge.async_to_sync(background.finish)()
+    @idempotent
+    async def view(request):
+        return StreamingHttpResponse(chunks(asyncio.create_task(write("task"))))
 
-    run(bridge.sync_to_async(claim)())
-    assert written() == ["task"]
+    serve(view)
+    assert (run(post(key)), written()) == (200, ["task"])
 
 
 def test_a_semaphore_taken_outside_a_function_can_be_shared_with_siblings():

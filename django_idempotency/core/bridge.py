@@ -19,8 +19,8 @@ from asgiref import sync
 from django.db import connections
 
 from django_idempotency import compat
-from django_idempotency.core.effects import Effects
 from django_idempotency.core.reports import logger
+from django_idempotency.databases.statements import is_write
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -109,12 +109,15 @@ class _Bridge(Executor):
         return await sync.sync_to_async(call)()
 
     def _note_writes(self, task_name: str, call: Callable[[], T]) -> T:
-        in_transaction = [c for c in connections.all(initialized_only=True) if c.in_atomic_block]
+        def see(execute: Callable[..., Any], sql: object, *args: Any) -> Any:
+            if is_write(str(sql)) and (connection := args[-1]["connection"]).in_atomic_block:
+                self.uncommitted[task_name] = connection
+            return execute(sql, *args)
+
         with ExitStack() as stack:
-            watched = [stack.enter_context(Effects(each)) for each in in_transaction]
-            value = call()
-        self.uncommitted.update((task_name, each.connection) for each in watched if each.exist())
-        return value
+            for connection in connections.all(initialized_only=True):
+                stack.enter_context(connection.execute_wrapper(see))
+            return call()
 
     def __getattr__(self, name: str) -> Any:
         # An async_to_sync() inside the work takes this for asgiref's own executor.

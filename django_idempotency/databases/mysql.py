@@ -23,6 +23,8 @@ class MySQLTable(Table):
         super().__init__(connection)
         if not connection.features.supports_transactions:
             raise ImproperlyConfigured("Idempotency keys need transactions: use InnoDB.")
+        if not connection.features.has_select_for_update_skip_locked:
+            raise ImproperlyConfigured("Idempotency keys need SKIP LOCKED: MariaDB 10.6 or later.")
 
     def look(self, identity: Identity, now: datetime) -> Row | None:
         row = self.read(identity)

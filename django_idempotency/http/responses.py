@@ -6,10 +6,10 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any
 
-from asgiref.sync import async_to_sync
 from django.http import HttpResponse, HttpResponseBase
 
 from django_idempotency import compat
+from django_idempotency.core.bridge import async_to_sync
 from django_idempotency.core.claim import Result
 from django_idempotency.exceptions import ResponseNotKept
 from django_idempotency.formats import responses as stored
