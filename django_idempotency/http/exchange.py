@@ -3,7 +3,7 @@
 A framework that authenticates or renders by itself gets a subclass.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.datastructures import MultiValueDict
@@ -45,9 +45,8 @@ class APIExchange(Exchange):
 
     def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
         view = self.view
-        final: HttpResponseBase
         final = view.finalize_response(self.request, response, *view.args, **view.kwargs)
-        return final
+        return cast(HttpResponseBase, final)
 
     def mark_final(self, response: HttpResponseBase) -> None:
         # An override of finalize_response() that adds an envelope, say, must not add a second.
