@@ -5,6 +5,7 @@ The query string becomes ``OPTIONS``, as in ``?server_side_binding=true``. These
 ``isolation_level=repeatable_read``   or ``serializable``
 ``pool=true``                         Django's psycopg pool
 ``pgbouncer=true``                    no server-side cursors, as Django asks behind PgBouncer
+``driver=psycopg2``                   or ``pymysql`` or ``mysql-connector``
 """
 
 import os
@@ -12,6 +13,8 @@ from urllib.parse import urlsplit
 
 import dj_database_url
 from django.db import connections
+
+from tests.support import drivers
 
 
 def configured_url():
@@ -22,8 +25,10 @@ def database_settings(url):
     """An entry of ``DATABASES``."""
     config = dj_database_url.parse(url)
     options = config.setdefault("OPTIONS", {})
+    if "driver" in options:
+        drivers.use(options.pop("driver"), config)
     if "isolation_level" in options and config["ENGINE"].endswith("postgresql"):
-        from psycopg import IsolationLevel
+        from django.db.backends.postgresql.psycopg_any import IsolationLevel
 
         options["isolation_level"] = IsolationLevel[options["isolation_level"].upper()]
     if options.get("pool"):

@@ -188,10 +188,11 @@ def pgbouncer(upstream):
 
 
 @contextmanager
-def mariadb(*options):
+def mariadb(*options, needs_mysqlclient=True):
     """``options`` go on the server's command line."""
     binary, install = program("mariadbd"), program("mariadb-install-db")
-    require_driver("MySQLdb", "mysqlclient")
+    if needs_mysqlclient:
+        require_driver("MySQLdb", "mysqlclient")
     with MySQL.temporary() as server:
         server.prepare(
             install,
@@ -207,10 +208,11 @@ def mariadb(*options):
 
 
 @contextmanager
-def mysql(*options):
+def mysql(*options, needs_mysqlclient=True):
     """``options`` go on the server's command line."""
     binary = mysqld()
-    require_driver("MySQLdb", "mysqlclient")
+    if needs_mysqlclient:
+        require_driver("MySQLdb", "mysqlclient")
     with MySQL.temporary() as server:
         server.prepare(
             binary,
