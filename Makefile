@@ -1,11 +1,15 @@
 # Each target sets up an environment of its own. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: test demo soak bench docs lint matrix clean
+.PHONY: test exhaustive demo soak bench docs lint matrix clean
 
 # ARGS="sqlite pgbouncer -- -k replay" narrows it; ARGS=--help lists the runs.
 test: .venv-test/ready
 	.venv-test/bin/python -m tests.run $(ARGS)
+
+# Every combination on every set-up, of which "test" takes a part.
+exhaustive: .venv-test/ready
+	.venv-test/bin/python -m tests.run --exhaustive $(ARGS)
 
 # On SQLite, or on the server that DATABASE_URL names.
 demo: .venv-demo/ready
@@ -36,7 +40,7 @@ clean:
 	$(@D)/bin/pip install -qq -e ".[celery,drf,encryption,openapi,postgres]" \
 		-r requirements/test.txt -r sampleproject/requirements.txt
 	@$(@D)/bin/pip install mysqlclient >$(@D)/mysqlclient.log 2>&1 || echo \
-		"mysqlclient did not build ($(@D)/mysqlclient.log), so MariaDB and MySQL cannot be tested."
+		"mysqlclient did not build ($(@D)/mysqlclient.log), so most MariaDB and MySQL tests cannot run."
 	@touch $@
 
 .venv-demo/ready: setup.cfg sampleproject/requirements.txt

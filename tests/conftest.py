@@ -1,30 +1,21 @@
-"""The markers that place a test in the database matrix, and what a missing server means."""
+"""What a missing server means. support/selection.py picks the tests of each run."""
 
 import os
 import signal
 
 import pytest
-from django.db import connection
 
 from tests.support.programs import Unavailable, is_ci
 
 # It has settings of its own: pytest tests/sample --ds=tests.sample.settings
 collect_ignore = ["sample"]
-pytest_plugins = ["tests.testapp.fixtures"]
+pytest_plugins = ["tests.support.selection", "tests.testapp.fixtures"]
 
 
 def pytest_configure():
     # A terminated run tears its fixtures down, as on Ctrl-C, and so stops its servers.
     default = signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, default))
-
-
-def pytest_collection_modifyitems(config, items):
-    def applies(item):
-        return all(connection.vendor in marker.args for marker in item.iter_markers("vendors"))
-
-    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    items[:] = filter(applies, items)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -31,8 +31,9 @@ class Report(NamedTuple):
 
 
 class Runner:
-    def __init__(self, arguments):
+    def __init__(self, arguments, is_exhaustive):
         self.arguments = arguments
+        self.is_exhaustive = is_exhaustive
         self.children = []
         self.is_interrupted = False
 
@@ -60,6 +61,7 @@ class Runner:
         with tempfile.TemporaryDirectory(prefix="pytest-") as directory:
             results, log = Path(directory, "results.xml"), Path(directory, "log")
             options = ["-q", f"--junitxml={results}", f"--basetemp={Path(directory, 'tmp')}"]
+            options += [f"--run={run.name}", *(["--exhaustive"] if self.is_exhaustive else [])]
             with log.open("wb") as output:
                 child = subprocess.Popen(
                     [sys.executable, "-m", "pytest", *options, *run.arguments, *self.arguments],
@@ -101,7 +103,9 @@ def parse(argv):
     names = [run.name for run in RUNS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: {', '.join(names)}")
-    parser.add_argument("--jobs", type=int, default=2, help="runs at a time (default: 2)")
+    # One more than two cores, because a run spends part of its time waiting for locks and servers.
+    parser.add_argument("--jobs", type=int, default=3, help="runs at a time (default: 3)")
+    parser.add_argument("--exhaustive", action="store_true", help="every case on every set-up")
     parser.add_argument("--verbose", action="store_true", help="show passing runs' output too")
     split = argv.index("--") if "--" in argv else len(argv)
     options = parser.parse_args(argv[:split])
@@ -113,7 +117,7 @@ def parse(argv):
 def main(argv):
     options, arguments = parse(argv)
     runs = [run for run in RUNS if run.name in options.runs or not options.runs]
-    runner = Runner(arguments)
+    runner = Runner(arguments, options.exhaustive)
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, runner.interrupt)
     total, notes = Counter(), []

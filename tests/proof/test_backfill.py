@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, transaction
 
 from django_idempotency import once
 from tests.proof import books
@@ -20,8 +20,8 @@ SERVERS = {
     "mariadb": servers.mariadb,
 }
 
-# More keys in one transaction than PostgreSQL's default lock table has room for, so a claim
-# that took an advisory lock would fail. FULL_BACKFILL=1 takes several minutes.
+# More keys in one transaction than PostgreSQL's default lock table has room for.
+# FULL_BACKFILL=1 takes several minutes.
 LARGE = [("postgresql", True, 16_000)]
 if os.environ.get("FULL_BACKFILL"):
     LARGE = list(product(["postgresql", "mariadb", "sqlite"], [False, True], [50_000]))
@@ -65,7 +65,29 @@ def test_a_backfill_that_is_killed_halfway_and_run_again_books_each_item_once(fo
     kill_halfway_and_run_again(fork, 100, is_atomic)
 
 
+def has_room_for_advisory_locks(size):
+    try:
+        books.query("SELECT pg_advisory_xact_lock(n) FROM generate_series(1, %s) n", size)
+    except OperationalError as error:
+        if "out of shared memory" not in str(error):
+            raise
+        return False
+    return True
+
+
 @pytest.mark.single
+def test_a_transaction_may_hold_more_keys_than_postgresqls_lock_table_has_room_for(fork):
+    size = 1500
+    with servers.postgresql(max_connections=10, max_locks_per_transaction=10) as server:
+        worker = fork(server.url)
+        worker.call(books.migrate)
+        assert not worker.call(has_room_for_advisory_locks, size)
+
+        kill_halfway_and_run_again(fork, size, True, server.url)
+
+
+@pytest.mark.single
+@pytest.mark.exhaustive
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("vendor", "is_atomic", "size"), LARGE)
 def test_a_large_backfill_books_each_item_once(fork, tmp_path, vendor, is_atomic, size):

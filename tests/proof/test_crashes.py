@@ -1,7 +1,7 @@
 """SIGKILL just before and just after every statement and commit, wherever those turn out to be."""
 
 import signal
-from itertools import count
+from itertools import count, product
 
 import pytest
 
@@ -15,6 +15,29 @@ pytestmark = commits
 
 # The others cannot be in a caller's transaction, or are then no different from "once".
 CAN_BE_ATOMIC = ["view", "drf", "form", "webhook", "checkout", "once"]
+
+# Between them these reach every statement of the claim, so each set-up that kills workers has them.
+ON_EVERY_DATABASE = [
+    ("view", "autocommit", "new"),
+    ("view", "autocommit", "expired"),
+    ("view", "atomic", "new"),
+    ("once", "atomic", "expired"),
+    ("checkout", "autocommit", "new"),
+]
+
+
+def cases():
+    """On PostgreSQL and SQLite, the quick run adds each other entrance and the hardest steps."""
+    entrances = [(name, "autocommit") for name in VIEWS + CALLS]
+    entrances += [(name, "atomic") for name in CAN_BE_ATOMIC]
+    for (entrance, mode), state in product(entrances, ["new", "expired"]):
+        case = entrance, mode, state
+        if case in ON_EVERY_DATABASE:
+            yield case
+        elif (mode, state) == ("autocommit", "new") or case == ("checkout", "atomic", "expired"):
+            yield pytest.param(*case, marks=pytest.mark.exhaustive(but_on=["postgresql", "sqlite"]))
+        else:
+            yield pytest.param(*case, marks=pytest.mark.exhaustive)
 
 
 def send_and_die(entrance, key, fatal_point):
@@ -35,11 +58,7 @@ def recover(entrance, key):
     return left, send(entrance, key), send(entrance, key), books.effects(key)
 
 
-@pytest.mark.parametrize("state", ["new", "expired"])
-@pytest.mark.parametrize(
-    ("entrance", "mode"),
-    [(name, "autocommit") for name in VIEWS + CALLS] + [(name, "atomic") for name in CAN_BE_ATOMIC],
-)
+@pytest.mark.parametrize(("entrance", "mode", "state"), list(cases()))
 def test_the_first_retry_after_a_kill_at_any_point_succeeds_with_one_effect(
     configure, fork, entrance, mode, state
 ):

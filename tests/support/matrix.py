@@ -1,7 +1,11 @@
-"""The database configurations that the suite runs on, and the pytest runs that cover them."""
+"""The runs that make up the suite: a database set-up each, and the tests that it takes.
+
+Paths are under tests/. A new test needs no entry here: its directory and its marks place it.
+"""
 
 from collections.abc import Callable
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -19,44 +23,113 @@ def behind_pgbouncer():
         yield server
 
 
+# The tests marked "single" in these directories bring their own servers and projects.
+APART = ("deployment/", "docs/", "packaging/", "proof/")
+EVERYWHERE = ("",)
+
+
 class Run(NamedTuple):
     name: str
     server: Callable
     query: str = ""  # See databases.py.
-    arguments: tuple[str, ...] = ("-m", "not single")
+    arguments: tuple[str, ...] = ()  # For pytest.
+    # Where it takes the tests from that are not marked "single", and what it leaves out of those.
+    # The exhaustive run takes them all.
+    paths: tuple[str, ...] = EVERYWHERE
+    without: tuple[str, ...] = ()
+    # The same for the tests that are marked "single".
+    singles: tuple[str, ...] = ()
+    without_singles: tuple[str, ...] = ()
+
+    def takes(self, path, is_single, is_exhaustive):
+        if is_single:
+            return path.startswith(self.singles) and not path.startswith(self.without_singles)
+        if is_exhaustive:
+            return bool(self.paths)
+        return path.startswith(self.paths) and not path.startswith(self.without)
 
 
-def single(name, *arguments):
-    return Run(name, sqlite, arguments=("-m", "single", *arguments))
+def whole(name, server):
+    return Run(name, server, singles=EVERYWHERE, without_singles=APART)
 
 
-def sample(name, server, *arguments):
-    return Run(name, server, arguments=("tests/sample", "--ds=tests.sample.settings", *arguments))
+def apart(name):
+    return Run(name, sqlite, paths=(), singles=(f"{name}/",))
+
+
+def variant(name, server, query, *, without, arguments=()):
+    """Another way to configure or reach a database, for the tests that are close to it."""
+    paths = ("core/", "databases/", "proof/", "test_functions.py", "test_golden.py")
+    return Run(name, server, query, arguments, paths, without)
+
+
+def sample(name, server, **options):
+    return Run(name, server, arguments=("tests/sample", "--ds=tests.sample.settings"), **options)
 
 
 PREPARED = "server_side_binding=true&prepare_threshold=0"
 SERIALIZABLE_BY_DEFAULT = "options=-cdefault_transaction_isolation%3Dserializable"
-# Long enough to deserve a run of their own.
-APART = ["deployment", "docs", "packaging", "proof"]
 
-# Roughly the longest first, so that the last two end together.
+# Slow files, by what they have to show. A variant leaves out those that it has no bearing on.
+CROWDS = ("proof/test_races.py",)
+KILLS = ("proof/test_backfill.py", "proof/test_crashes.py")
+VALUES = ("core/test_model_based.py", "core/test_values.py", "test_golden.py")
+
+# Roughly the longest first, so that the last ones end together.
 RUNS = [
-    single("proof", "tests/proof"),
-    single("deployment", "tests/deployment"),
-    sample("sample-sqlite", sqlite),
-    sample("sample-postgresql", servers.postgresql, "-m", "not single"),
-    sample("sample-mariadb", servers.mariadb, "-m", "not single"),
+    whole("postgresql", servers.postgresql),
     Run("mysql", servers.mysql),
+    apart("proof"),
+    apart("deployment"),
+    whole("sqlite", sqlite),
+    sample("sample-postgresql", servers.postgresql, singles=EVERYWHERE),
+    sample("sample-sqlite", sqlite, singles=EVERYWHERE),
     Run("mariadb", servers.mariadb),
-    Run("postgresql", servers.postgresql),
-    Run("postgresql-repeatable-read", servers.postgresql, "isolation_level=repeatable_read"),
-    Run("postgresql-serializable", servers.postgresql, "isolation_level=serializable"),
-    Run("postgresql-default-level", servers.postgresql, SERIALIZABLE_BY_DEFAULT),
-    Run("postgresql-pool-prepared", servers.postgresql, f"pool=true&{PREPARED}"),
-    # PgBouncer keeps its connections open, so the test database cannot be dropped.
-    Run("pgbouncer", behind_pgbouncer, "pgbouncer=true", ("-m", "not single", "--reuse-db")),
-    Run("sqlite", sqlite),
-    single("docs", "tests/docs"),
-    single("packaging", "tests/packaging"),
-    single("single", *(f"--ignore=tests/{name}" for name in APART)),
+    apart("docs"),
+    apart("packaging"),
+    # Isolation levels decide who wins a race, and whether unrelated keys abort each other.
+    variant(
+        "postgresql-serializable",
+        servers.postgresql,
+        "isolation_level=serializable",
+        without=KILLS + VALUES,
+    ),
+    variant(
+        "postgresql-default-level",
+        servers.postgresql,
+        SERIALIZABLE_BY_DEFAULT,
+        without=KILLS + VALUES,
+    ),
+    variant(
+        "postgresql-repeatable-read",
+        servers.postgresql,
+        "isolation_level=repeatable_read",
+        without=CROWDS + KILLS + VALUES,
+    ),
+    # PgBouncer hands a session from one client to the next, and stands between a killed worker and
+    # its locks. It keeps its connections open, so the test database cannot be dropped.
+    variant(
+        "pgbouncer", behind_pgbouncer, "pgbouncer=true", without=VALUES, arguments=("--reuse-db",)
+    ),
+    # Server-side binding and drivers change how values travel and how errors are reported.
+    variant(
+        "postgresql-pool-prepared",
+        servers.postgresql,
+        f"pool=true&{PREPARED}",
+        without=CROWDS + KILLS,
+    ),
+    variant("psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + KILLS),
+    variant(
+        "pymysql",
+        partial(servers.mariadb, needs_mysqlclient=False),
+        "driver=pymysql",
+        without=CROWDS + KILLS,
+    ),
+    variant(
+        "mysql-connector",
+        partial(servers.mysql, needs_mysqlclient=False),
+        "driver=mysql-connector",
+        without=CROWDS + KILLS,
+    ),
+    sample("sample-mariadb", servers.mariadb),
 ]
