@@ -37,9 +37,6 @@ US = Contender(
     "django_idempotency_key",
     apps=("django_idempotency",),
 )
-SKELETON = replace(
-    US, name="skeleton", label="bare view plus a claim's three statements", view="skeleton.View"
-)
 US_ATOMIC = replace(
     US,
     name="us-atomic",
@@ -127,4 +124,4 @@ PEERS = [
     ),
 ]
 
-CONTENDERS = {each.name: each for each in [FLOOR, SKELETON, US, US_ATOMIC, US_PREPARED, *PEERS]}
+CONTENDERS = {each.name: each for each in [FLOOR, US, US_ATOMIC, US_PREPARED, *PEERS]}

@@ -11,7 +11,6 @@ from unittest.mock import patch
 
 import psycopg
 
-from benchmarks.contenders import US
 from benchmarks.project.client import Client
 
 PACKAGE = "django_idempotency"
@@ -23,18 +22,21 @@ def steps(client: Client, kinds: list[str], count: int) -> dict[str, Trace]:
     trace: Trace = []
     traces: dict[str, list[Trace]] = {kind: [] for kind in kinds}
 
-    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(method: Callable[..., Any], sql: str = "") -> Callable[..., Any]:
         def wrapper(self: object, *args: Any, **kwargs: Any) -> Any:
             started = perf_counter()
             result = method(self, *args, **kwargs)
-            trace.append((args[0] if args else "COMMIT", perf_counter() - started))
+            trace.append((sql or args[0], perf_counter() - started))
             return result
 
         return wrapper
 
     with (
         patch.object(psycopg.Cursor, "execute", timed(psycopg.Cursor.execute)),
-        patch.object(psycopg.Connection, "commit", timed(psycopg.Connection.commit)),
+        patch.object(psycopg.Connection, "commit", timed(psycopg.Connection.commit, "COMMIT")),
+        patch.object(
+            psycopg.Connection, "rollback", timed(psycopg.Connection.rollback, "ROLLBACK")
+        ),
     ):
         for _ in range(count // 10):
             for kind in kinds:
@@ -71,7 +73,10 @@ def _own_name(code: Any) -> str | None:
 
 
 def _name(sql: str) -> str:
-    if US.store not in sql:
-        return "INSERT (the view's)" if "project_payment" in sql else sql.split(' "')[0]
-    verbs = re.findall(r"INSERT|FOR UPDATE|UPDATE", sql) or ["SELECT"]
-    return f"key: {', '.join(dict.fromkeys(verbs))}".replace(": FOR", ": SELECT FOR")
+    if function := re.search(rf"{PACKAGE}_(\w+)_v\d+", sql):
+        return f"key: {function[1]}"
+    if "project_payment" in sql:
+        return "INSERT (the view's)"
+    # Anything else goes by its opening keywords, such as RELEASE SAVEPOINT.
+    keywords = re.split(r"[^A-Z ]", sql.strip())[0].strip() or "other"
+    return f"key: {keywords}" if PACKAGE in sql else keywords

@@ -3,7 +3,7 @@
 from html import escape
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS, FLOOR, SKELETON
+from benchmarks.contenders import CONTENDERS, FLOOR
 from benchmarks.report.ratios import AIMS, ranked
 
 WIDTH, TOP, ROW, BAR = 900, 84, 28, 16
@@ -60,7 +60,7 @@ def _panel(kind: str, rows: list[tuple[str, Any]], bottom: int) -> list[str]:
 
 
 def _colour(name: str) -> str:
-    if name in (FLOOR.name, SKELETON.name):
+    if name == FLOOR.name:
         return NEUTRAL
     return PEER if CONTENDERS[name].requirements else OURS
 
