@@ -13,7 +13,7 @@ from benchmarks import machine
 from benchmarks.environments import RESULTS
 from benchmarks.lab import BenchmarkError, Lab, servers
 from benchmarks.parts import fingerprint, profile, purge, scale, table, throughput
-from benchmarks.report import tables, text
+from benchmarks.report import tables, targets, text
 
 PARTS = {
     "table": table,
@@ -59,6 +59,8 @@ def main() -> None:
         save(args.results, name, result)
         print(f"{name} ({time.monotonic() - started:.0f} s; {text.conditions(result)})\n")
         print(tables.SECTIONS[name](result), flush=True)
+        if checked := targets.check(name, result):
+            print(checked, flush=True)
         if "functions" in result:
             print(tables.functions(result["functions"]), flush=True)
 

@@ -123,5 +123,6 @@ PEERS = [
         apps=("drf_idempotencykey",),
     ),
 ]
+SQL_PEERS = [peer for peer in PEERS if peer.store != REDIS]
 
 CONTENDERS = {each.name: each for each in [FLOOR, US, US_ATOMIC, US_PREPARED, *PEERS]}

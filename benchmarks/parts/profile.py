@@ -7,7 +7,7 @@ from benchmarks.contenders import US, US_ATOMIC
 from benchmarks.lab import Lab
 from benchmarks.rounds import WARM_UP
 
-KINDS = ["bare", "first", "replay"]
+KINDS = ["bare", "first", "no savepoint", "replay"]
 
 
 def add_arguments(group: _ArgumentGroup) -> None:

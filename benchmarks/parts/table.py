@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS, US
+from benchmarks.contenders import CONTENDERS, US, Contender
 from benchmarks.figures import ratio
 from benchmarks.lab import Lab
 from benchmarks.rounds import take_turns
@@ -29,16 +29,18 @@ def measure(lab: Lab, args: Namespace) -> dict[str, Any]:
     results: dict[str, Any] = {"rounds": args.rounds, "requests": args.requests, "rows": {}}
     with ExitStack() as stack:
         workers = lab.workers(stack, [CONTENDERS[name] for name in args.only])
-        kinds = {
-            worker: ["bare", "first", "replay"] if worker.contender.replays else ["bare", "first"]
-            for worker in workers
-        }
+        kinds = {worker: _kinds(worker.contender) for worker in workers}
         for worker, times in take_turns(kinds, args.rounds, args.requests).items():
-            results["rows"][worker.contender.name] = {
+            row = results["rows"][worker.contender.name] = {
                 "versions": worker.call("versions"),
                 "seconds": {kind: median(times[kind]) for kind in times},
-                **{kind: ratio(times[kind], times["bare"]) for kind in times if kind != "bare"},
+                "first": ratio(times["first"], times["bare"]),
+                "no savepoint": ratio(
+                    times["no savepoint"], times.get("bare, no savepoint", times["bare"])
+                ),
             }
+            if worker.contender.replays:
+                row["replay"] = ratio(times["replay"], times["bare"])
         for worker in workers:
             if worker.contender == US and args.no_key_rounds:
                 # A difference of 1% needs many more rounds, and shorter ones.
@@ -48,3 +50,13 @@ def measure(lab: Lab, args: Namespace) -> dict[str, Any]:
                 results["control"] = ratio(times["control"], times["bare"])
             worker.verify()
     return results
+
+
+def _kinds(contender: Contender) -> list[str]:
+    kinds = ["bare", "first", "no savepoint"]
+    if contender.replays:
+        kinds.append("replay")
+    if contender.database.get("ATOMIC_REQUESTS"):
+        # Here the bare view has a savepoint too. Dropping it on one side would flatter the ratio.
+        kinds.append("bare, no savepoint")
+    return kinds

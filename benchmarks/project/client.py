@@ -12,6 +12,7 @@ from benchmarks.project import wsgi
 from benchmarks.project.settings import CONTENDER
 from benchmarks.workload import BODY, PATH, TOKENS
 
+FIRSTS = ("first", "no savepoint")  # The kinds of request that bring a new key.
 REPLAYS = ("replay", "recent replay")
 RECENT = 16  # A recent replay is of one of this many newest keys.
 
@@ -36,9 +37,11 @@ class Client:
     def __init__(self) -> None:
         self.applications = {
             "bare": wsgi.bare,
+            "bare, no savepoint": wsgi.application("views.Bare", savepoint=False),
             "control": wsgi.application("views.Control"),
             "no key": wsgi.contender,
             "first": wsgi.contender,
+            "no savepoint": wsgi.application(CONTENDER.view, CONTENDER.middleware, savepoint=False),
             "replay": wsgi.contender,
             "recent replay": wsgi.contender,
         }
@@ -54,7 +57,7 @@ class Client:
             headers, expected = self.answered[-1 - self.sent[kind] % RECENT]
         else:
             headers = {"HTTP_AUTHORIZATION": TOKENS[self.sent[kind] % len(TOKENS)]}
-            if kind == "first":
+            if kind in FIRSTS:
                 headers["HTTP_IDEMPOTENCY_KEY"] = str(uuid.uuid4())
         seconds, status, body = self._call(self.applications[kind], headers)
         if status != (CONTENDER.replay_status if is_replay else 201):

@@ -16,12 +16,15 @@ def pay(data: Any) -> dict[str, Any]:
 
 
 class Bare(APIView):
+    # It matters only where something else has already opened a transaction.
+    savepoint = True
+
     @classmethod
     def create_schema(cls) -> None:
         """For a peer whose table does not come from a migration."""
 
     def post(self, request: Request) -> Response:
-        with transaction.atomic():
+        with transaction.atomic(savepoint=self.savepoint):
             payment = pay(request.data)
         return Response(payment, status=201)
 
@@ -32,7 +35,7 @@ class Control(Bare):
 
 class Floor(Bare):
     def post(self, request: Request) -> Response:
-        with transaction.atomic():
+        with transaction.atomic(savepoint=self.savepoint):
             with connection.cursor() as cursor:
                 key = request.META["HTTP_IDEMPOTENCY_KEY"]
                 cursor.execute("INSERT INTO project_marker (key) VALUES (%s)", [key])

@@ -11,7 +11,7 @@ from django.db import connection
 from django.utils.module_loading import import_string
 
 from benchmarks.project import wsgi
-from benchmarks.project.client import REPLAYS, Client
+from benchmarks.project.client import FIRSTS, REPLAYS, Client
 from benchmarks.project.settings import CONTENDER
 
 client = Client()
@@ -29,7 +29,8 @@ def first_requests(count: int) -> list[float]:
 
 def sent() -> dict[str, int]:
     replays = sum(client.sent[kind] for kind in REPLAYS)
-    return {"writes": client.sent.total() - replays, "keys": client.sent["first"]}
+    keys = sum(client.sent[kind] for kind in FIRSTS)
+    return {"writes": client.sent.total() - replays, "keys": keys}
 
 
 def versions() -> dict[str, str]:

@@ -17,9 +17,11 @@ def view_class(name: str) -> Any:
     return import_string(f"benchmarks.project.{name}")
 
 
-def application(view: str, middleware: Sequence[str] = ()) -> WSGIHandler:
+def application(
+    view: str, middleware: Sequence[str] = (), *, savepoint: bool = True
+) -> WSGIHandler:
     class URLs:
-        urlpatterns = [path(PATH.removeprefix("/"), view_class(view).as_view())]
+        urlpatterns = [path(PATH.removeprefix("/"), view_class(view).as_view(savepoint=savepoint))]
 
     class Request(WSGIRequest):
         urlconf: Any = URLs

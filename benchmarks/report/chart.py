@@ -1,16 +1,16 @@
-"""The table of contenders as an SVG bar chart, with the aims marked."""
+"""The table of contenders as an SVG bar chart."""
 
 from html import escape
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS, FLOOR
-from benchmarks.report.ratios import AIMS, ranked
+from benchmarks.report.ratios import COLUMNS, ranked
 
-WIDTH, TOP, ROW, BAR = 900, 84, 28, 16
-LABELS_END = 340
-# For each panel: its title, its left edge, and the length of its longest bar.
-PANELS = {"first": ("First request", 352, 250), "replay": ("Replay", 670, 180)}
-OURS, PEER, NEUTRAL, INK, AIM = "#0c6b4b", "#8fa3b8", "#d0d4d9", "#1f2328", "#b3420e"
+WIDTH, TOP, ROW, BAR = 960, 68, 28, 16
+LABELS_END = 290
+# For each panel: its left edge, and the length of its longest bar.
+PANELS = {"first": (302, 180), "no savepoint": (542, 180), "replay": (782, 125)}
+OURS, PEER, NEUTRAL, INK = "#0c6b4b", "#8fa3b8", "#d0d4d9", "#1f2328"
 
 
 def svg(result: dict[str, Any]) -> str:
@@ -33,10 +33,10 @@ def svg(result: dict[str, Any]) -> str:
 
 
 def _panel(kind: str, rows: list[tuple[str, Any]], bottom: int) -> list[str]:
-    title, left, length = PANELS[kind]
+    left, length = PANELS[kind]
     values = {name: row[kind]["median"] for name, row in rows if kind in row}
-    unit = length / max(1, AIMS[kind], *values.values())
-    bare, aim = left + unit, left + unit * AIMS[kind]
+    unit = length / max(1, *values.values())
+    bare = left + unit
     bars, labels = [], []
     for number, (name, _) in enumerate(rows):
         if name in values:
@@ -49,12 +49,10 @@ def _panel(kind: str, rows: list[tuple[str, Any]], bottom: int) -> list[str]:
             value, bold = f"{values[name]:.2f}", _colour(name) == OURS
             labels.append(_text(left + length + 36, y + 12, value, anchor="end", bold=bold))
     return [
-        _text(left, TOP - 28, title, bold=True),
+        _text(left, TOP - 12, COLUMNS[kind], bold=True),
         *bars,
         f'<path d="M{bare:.1f} {TOP}V{bottom + 4}" stroke="{INK}"/>',
-        f'<path d="M{aim:.1f} {TOP - 4}V{bottom}" stroke="{AIM}" stroke-dasharray="4 3"/>',
         _text(bare, bottom + 19, "bare view", anchor="middle"),
-        _text(aim, TOP - 9, f"aim {AIMS[kind]}", anchor="middle", colour=AIM),
         *labels,
     ]
 
@@ -65,10 +63,8 @@ def _colour(name: str) -> str:
     return PEER if CONTENDERS[name].requirements else OURS
 
 
-def _text(
-    x: float, y: float, text: str, *, anchor: str = "start", bold: bool = False, colour: str = INK
-) -> str:
+def _text(x: float, y: float, text: str, *, anchor: str = "start", bold: bool = False) -> str:
     return (
-        f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}" '
+        f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{INK}" '
         f'font-weight="{"bold" if bold else "normal"}">{escape(text)}</text>'
     )

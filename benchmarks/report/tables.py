@@ -1,33 +1,30 @@
-"""Each part's results as text, with every figure beside its target."""
+"""Each part's figures as text, for the console and for the manual."""
 
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.report import ratios
-from benchmarks.report.text import TARGETS, milliseconds, size, table, target
+from benchmarks.report.text import interval, milliseconds, size, table
 
-# Linear growth, as a number: the most that a byte of the largest body may cost over the cheapest.
-LINEAR = 2
-# Constant memory, likewise: the most that the peak may grow for ten times the keys.
-CONSTANT = 1.1
-KINDS = {"bare": "Bare view", "first": "First request", "replay": "Replay"}
+KINDS = {
+    "bare": "Bare view",
+    "first": "First request",
+    "no savepoint": "With savepoint=False",
+    "replay": "Replay",
+}
+BODIES = {"json": "JSON", "upload": "Upload"}
+SCALE_KINDS = {
+    "first": "First request",
+    "recent replay": "Replay of a recent key",
+    "replay": "Replay of an old key",
+}
 
 
 def scale(result: dict[str, Any]) -> str:
     key = result["size"]
-    labels = {
-        "first": "First request",
-        "recent replay": "Replay of a recent key",
-        "replay": "Replay of an old key",
-    }
-    rows = [
-        target(f"{label}, full table over empty", result[kind]["median"], 1.2)
-        for kind, label in labels.items()
-    ]
-    beyond = key["table"] + key["indexes"] - key["response"]
-    rows.append(target("A key beyond its response", beyond, 500, "{:.0f} bytes"))
+    rows = [[label, interval(result[kind])] for kind, label in SCALE_KINDS.items()]
     return (
-        f"{table(TARGETS, rows)}\n"
+        f"{table(['Request', 'Time, full table over empty'], rows)}\n"
         f"The full table held {result['keys']:,} keys in {size(result['bytes'])}; the empty one "
         f"ended with the run's own {result['empty']:,}.\nOver {key['keys']:,} requests, a key took "
         f"{key['table']:.0f} bytes of table and {key['indexes']:.0f} of indexes, of which "
@@ -37,39 +34,30 @@ def scale(result: dict[str, Any]) -> str:
 
 def purge(result: dict[str, Any]) -> str:
     (few, many), quiet, busy = result["memory"], result["quiet"], result["busy"]
-    growth = many["resident"] / few["resident"]
-    rows = [
-        target("Time, over one bare DELETE", result["ratio"]["median"], 3),
-        target("Live p99, during over before", busy["p99"] / quiet["p99"], 2),
-        target("Peak memory, over a tenth of the keys", growth, CONSTANT),
-    ]
     return (
-        f"{table(TARGETS, rows)}\n"
-        f"The purge took {result['purge']:.2f} s for {result['keys']:,} keys, and the DELETE "
-        f"{result['delete']:.2f} s (medians of {result['rounds']}).\n"
-        f"The p99 was {milliseconds(quiet['p99'])} before ({quiet['requests']:,} requests) and "
-        f"{milliseconds(busy['p99'])} during ({busy['requests']:,}).\n"
-        f"The process peaked at {size(many['resident'])}. The purge's own Python objects peaked at "
-        f"{size(many['python'])}, and at {size(few['python'])} for a tenth of the keys.\n"
+        f"The purge took {result['purge']:.2f} s for {result['keys']:,} keys, and one bare "
+        f"``DELETE`` {result['delete']:.2f} s (medians of {result['rounds']}).\n"
+        f"The p99 of live requests was {milliseconds(quiet['p99'])} before it "
+        f"({quiet['requests']:,} requests) and {milliseconds(busy['p99'])} during it "
+        f"({busy['requests']:,}).\n"
+        f"The process peaked at {size(many['resident'])}, and at {size(few['resident'])} for a "
+        f"tenth of the keys.\nThe purge's own Python objects peaked at {size(many['python'])} and "
+        f"{size(few['python'])}.\n"
     )
 
 
 def fingerprint(result: dict[str, Any]) -> str:
-    rows, targets = [], []
-    for kind, label in (("json", "JSON"), ("upload", "Upload")):
-        costs = [each["seconds"] / each["bytes"] for each in result[kind]]
-        rows += [
-            [
-                f"{label}, {size(each['bytes'])}",
-                milliseconds(each["seconds"]),
-                f"{cost * 1e9:.1f} ns",
-                size(each["memory"]),
-            ]
-            for each, cost in zip(result[kind], costs, strict=True)
+    rows = [
+        [
+            f"{label}, {size(each['bytes'])}",
+            milliseconds(each["seconds"]),
+            f"{each['seconds'] / each['bytes'] * 1e9:.1f} ns",
+            size(each["memory"]),
         ]
-        figure = f"{label}: time a byte, largest body over cheapest"
-        targets.append(target(figure, costs[-1] / min(costs), LINEAR, why="linear"))
-    return f"{table(['Body', 'Time', 'A byte', 'Peak memory'], rows)}\n{table(TARGETS, targets)}"
+        for kind, label in BODIES.items()
+        for each in result[kind]
+    ]
+    return table(["Body", "Time", "A byte", "Peak memory"], rows)
 
 
 def throughput(result: dict[str, Any]) -> str:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-TARGETS = ["Figure", "Measured", "Target", "Result"]
-
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
@@ -13,12 +11,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
 
 
-def target(
-    figure: str, value: float, limit: float, shape: str = "{:.2f}", why: str = ""
-) -> list[str]:
-    """A row under ``TARGETS``."""
-    goal = f"under {shape.format(limit)}" + (f" ({why})" if why else "")
-    return [figure, shape.format(value), goal, "met" if value < limit else "**missed**"]
+def interval(ratio: dict[str, float] | None, digits: int = 2) -> str:
+    if not ratio:
+        return ""
+    return "{median:.{n}f} [{low:.{n}f}, {high:.{n}f}]".format(n=digits, **ratio)
 
 
 def milliseconds(seconds: float) -> str:

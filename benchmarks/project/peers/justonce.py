@@ -28,6 +28,6 @@ class View(Bare):
         store.create_table()
 
     def post(self, request: Request) -> Response:
-        with transaction.atomic():
+        with transaction.atomic(savepoint=self.savepoint):
             payment = pay_once(request)
         return Response(payment, status=201)
