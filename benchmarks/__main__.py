@@ -12,11 +12,12 @@ from typing import Any
 from benchmarks import machine
 from benchmarks.environments import RESULTS
 from benchmarks.lab import BenchmarkError, Lab, servers
-from benchmarks.parts import fingerprint, profile, purge, scale, table, throughput
+from benchmarks.parts import commits, fingerprint, profile, purge, scale, table, throughput
 from benchmarks.report import tables, targets, text
 
 PARTS = {
     "table": table,
+    "commits": commits,
     "profile": profile,
     "throughput": throughput,
     "fingerprint": fingerprint,
@@ -53,7 +54,7 @@ def main() -> None:
         started = time.monotonic()
         # A server for each part, so that none inherits another's vacuum or checkpoint.
         with ExitStack() as stack:
-            lab = Lab(stack)
+            lab = Lab(stack, **getattr(PARTS[name], "SERVER", {}))
             context = {"machine": machine.describe(lab), **machine.conditions(lab)}
             result = PARTS[name].measure(lab, args) | context
         save(args.results, name, result)

@@ -25,9 +25,9 @@ class BenchmarkError(Exception):
 class Lab:
     """A throwaway PostgreSQL. Everything that is started here ends with ``stack``."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, **settings: object) -> None:
         # The tests' servers turn fsync off. All else is PostgreSQL's default.
-        self.postgresql = stack.enter_context(servers.postgresql(fsync="on"))
+        self.postgresql = stack.enter_context(servers.postgresql(fsync="on", **settings))
         self.numbers = count()
         for name in ("fsync", "synchronous_commit", "full_page_writes"):
             if self.value("postgres", f"SHOW {name}") != "on":

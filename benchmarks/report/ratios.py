@@ -31,6 +31,22 @@ def section(result: dict[str, Any]) -> str:
     return "\n".join(blocks)
 
 
+def commits(result: dict[str, Any]) -> str:
+    rows = [
+        [
+            CONTENDERS[name].label,
+            interval(row["first"]),
+            str(row["commits"]),
+            milliseconds(row["seconds"]["bare"]),
+        ]
+        for name, row in ranked(result)
+    ]
+    return (
+        f"{table(['Contender', 'First request', 'Writing commits', 'Bare view'], rows)}\n"
+        f"{_rounds(result)}The delay measured {milliseconds(result['added'])} a commit.\n"
+    )
+
+
 def ranked(result: dict[str, Any]) -> list[tuple[str, Any]]:
     return sorted(result["rows"].items(), key=lambda item: item[1]["first"]["median"])
 

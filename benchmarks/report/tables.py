@@ -104,6 +104,7 @@ def functions(kinds: dict[str, Any]) -> str:
 
 SECTIONS = {
     "table": ratios.section,
+    "commits": ratios.commits,
     "scale": scale,
     "purge": purge,
     "fingerprint": fingerprint,

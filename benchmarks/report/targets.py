@@ -45,6 +45,11 @@ def _table(result: dict[str, Any]) -> Iterator[Row]:
             yield _limit("No key", result["no key"]["median"] - 1, limit, level, "{:+.1%}")
 
 
+def _commits(result: dict[str, Any]) -> Iterator[Row]:
+    yield _limit("Writing commits", result["rows"][US.name]["commits"], 1, shape="{}")
+    yield from _against(result["rows"], "first", SQL_PEERS, "must")
+
+
 def _scale(result: dict[str, Any]) -> Iterator[Row]:
     for kind, label in SCALE_KINDS.items():
         yield _limit(f"{label}, full table over empty", result[kind]["median"], 1.2)
@@ -94,6 +99,7 @@ def _against(
 
 CHECKS: dict[str, Callable[[dict[str, Any]], Iterator[Row]]] = {
     "table": _table,
+    "commits": _commits,
     "scale": _scale,
     "purge": _purge,
     "fingerprint": _fingerprint,
