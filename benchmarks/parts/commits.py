@@ -40,7 +40,7 @@ def measure(lab: Lab, args: Namespace) -> dict[str, Any]:
     rows = {}
     with ExitStack() as stack:
         workers = lab.workers(stack, [US, *SQL_PEERS])
-        kinds = dict.fromkeys(workers, ["bare", "first"])
+        kinds = {worker: ["bare", "first"] for worker in workers}
         for worker, times in take_turns(kinds, args.commit_rounds, REQUESTS).items():
             rows[worker.contender.name] = {
                 "seconds": {kind: median(times[kind]) for kind in times},

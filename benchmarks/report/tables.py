@@ -40,9 +40,8 @@ def purge(result: dict[str, Any]) -> str:
         f"The p99 of live requests was {milliseconds(quiet['p99'])} before it "
         f"({quiet['requests']:,} requests) and {milliseconds(busy['p99'])} during it "
         f"({busy['requests']:,}).\n"
-        f"The process peaked at {size(many['resident'])}, and at {size(few['resident'])} for a "
-        f"tenth of the keys.\nThe purge's own Python objects peaked at {size(many['python'])} and "
-        f"{size(few['python'])}.\n"
+        f"The process peaked at {size(many)} of memory, and at {size(few)} for a tenth of the "
+        "keys.\n"
     )
 
 

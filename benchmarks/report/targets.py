@@ -59,7 +59,7 @@ def _scale(result: dict[str, Any]) -> Iterator[Row]:
 
 
 def _purge(result: dict[str, Any]) -> Iterator[Row]:
-    few, many = (each["resident"] for each in result["memory"])
+    few, many = result["memory"]
     yield _limit("Time, over one bare DELETE", result["ratio"]["median"], 3)
     yield _limit("Live p99, during over before", result["busy"]["p99"] / result["quiet"]["p99"], 2)
     yield _limit("Peak memory, over a tenth of the keys", many / few, CONSTANT)
