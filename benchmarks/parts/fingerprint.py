@@ -8,9 +8,7 @@ from benchmarks.lab import Lab
 
 
 def add_arguments(group: _ArgumentGroup) -> None:
-    group.add_argument(
-        "--json-kb", type=int, nargs="+", default=[1, 10, 100, 1000, 2000], help="body sizes"
-    )
+    group.add_argument("--json-kb", type=int, nargs="+", default=[1, 100, 2000], help="body sizes")
     group.add_argument("--upload-mb", type=int, nargs="+", default=[10, 100], help="file sizes")
     group.add_argument("--repeats", type=int, default=9, help="of each size, at the least")
 

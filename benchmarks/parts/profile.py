@@ -3,7 +3,7 @@
 from argparse import Namespace, _ArgumentGroup
 from typing import Any
 
-from benchmarks.contenders import US, US_ATOMIC
+from benchmarks.contenders import US
 from benchmarks.lab import Lab
 from benchmarks.rounds import WARM_UP
 
@@ -15,17 +15,13 @@ def add_arguments(group: _ArgumentGroup) -> None:
 
 
 def measure(lab: Lab, args: Namespace) -> dict[str, Any]:
-    results: dict[str, Any] = {"steps": {}}
     count = max(args.profiled, 10)
-    for contender in (US, US_ATOMIC):
-        with lab.worker(contender) as worker:
-            worker.call("run", kinds=KINDS, count=WARM_UP)
-            steps = worker.call("profiling.steps", kinds=KINDS, count=count)
-            results["steps"][contender.name] = steps
-            if contender == US:
-                results["functions"] = {
-                    kind: worker.call("profiling.functions", kind=kind, count=count)
-                    for kind in ("first", "replay")
-                }
-            worker.verify()
-    return results
+    with lab.worker(US) as worker:
+        worker.call("run", kinds=KINDS, count=WARM_UP)
+        steps = worker.call("profiling.steps", kinds=KINDS, count=count)
+        functions = {
+            kind: worker.call("profiling.functions", kind=kind, count=count)
+            for kind in ("first", "replay")
+        }
+        worker.verify()
+    return {"steps": steps, "functions": functions}

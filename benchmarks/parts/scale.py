@@ -13,8 +13,8 @@ REQUESTS = 15
 
 
 def add_arguments(group: _ArgumentGroup) -> None:
-    group.add_argument("--keys", type=int, default=10_000_000, help="in the full table")
-    group.add_argument("--scale-rounds", type=int, default=200, help="turns for each table")
+    group.add_argument("--keys", type=int, default=2_000_000, help="in the full table")
+    group.add_argument("--scale-rounds", type=int, default=150, help="turns for each table")
     group.add_argument("--sized-keys", type=int, default=10_000, help="sent to measure bytes")
 
 

@@ -11,9 +11,11 @@ from unittest.mock import patch
 
 import psycopg
 
+import django_idempotency
 from benchmarks.project.client import Client
 
-PACKAGE = "django_idempotency"
+PACKAGE = django_idempotency.__name__
+PACKAGE_DIRECTORY = Path(django_idempotency.__file__).parent
 Trace = list[tuple[str, float]]
 
 
@@ -69,14 +71,17 @@ def functions(client: Client, kind: str, count: int) -> Trace:
 
 def _own_name(code: Any) -> str | None:
     path = Path(getattr(code, "co_filename", ""))
-    return f"{path.stem}.{code.co_qualname}" if PACKAGE in path.parts[-3:-1] else None
+    if not path.is_relative_to(PACKAGE_DIRECTORY):
+        return None
+    module = ".".join(path.relative_to(PACKAGE_DIRECTORY).with_suffix("").parts)
+    return f"{module}.{code.co_qualname}"
 
 
 def _name(sql: str) -> str:
     if function := re.search(rf"{PACKAGE}_(\w+)_v\d+", sql):
-        return f"key: {function[1]}"
+        return f"{function[1].capitalize()} the key"
     if "project_payment" in sql:
-        return "INSERT (the view's)"
+        return "The view's INSERT"
     # Anything else goes by its opening keywords, such as RELEASE SAVEPOINT.
     keywords = re.split(r"[^A-Z ]", sql.strip())[0].strip() or "other"
-    return f"key: {keywords}" if PACKAGE in sql else keywords
+    return f"{keywords} (the key)" if PACKAGE in sql else keywords

@@ -1,5 +1,6 @@
 """Each part's figures as text, for the console and for the manual."""
 
+from collections import defaultdict
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS
@@ -65,7 +66,7 @@ def throughput(result: dict[str, Any]) -> str:
             CONTENDERS[name].label if name in CONTENDERS else "bare view",
             f"{row['rate']:,.0f}",
             f"{row['ratio']['median']:.0%}",
-            ", ".join(f"{n} with {code}" for code, n in row["refused"].items()) or "none",
+            ", ".join(f"{n} (HTTP {code})" for code, n in row["refused"].items()) or "none",
         ]
         for name, row in result["rows"].items()
     ]
@@ -76,18 +77,20 @@ def throughput(result: dict[str, Any]) -> str:
 
 
 def profile(result: dict[str, Any]) -> str:
-    blocks = []
-    for name, kinds in result["steps"].items():
-        bare = sum(seconds for _, seconds in kinds["bare"])
-        rows = []
-        for kind, steps in kinds.items():
-            total = sum(seconds for _, seconds in steps)
-            for number, (step, seconds) in enumerate([("all", total), *steps]):
-                cells = [step, f"{seconds * 1e6:,.0f} µs", f"{seconds / bare:.2f}"]
-                # An escaped space, as a row with an empty first cell continues the one above.
-                rows.append(["\\" if number else KINDS[kind], *cells])
-        blocks.append(table([CONTENDERS[name].label, "Step", "Time", "Bare views"], rows))
-    return "\n".join(blocks)
+    """A row for each step, and a column for each kind of request."""
+    columns: list[dict[str, float]] = []
+    for steps in result["steps"].values():
+        column: dict[str, float] = defaultdict(float)
+        for step, seconds in steps:
+            column[step] += seconds
+        columns.append({**column, "Total": sum(column.values())})
+    # The longest request has the steps in their order. Any that it lacks go before the sums.
+    names = dict.fromkeys(name for each in sorted(columns, key=len, reverse=True) for name in each)
+    rows = [
+        [name, *(f"{each[name] * 1e6:,.0f} µs" if name in each else "" for each in columns)]
+        for name in sorted(names, key=lambda name: name in ("Python", "Total"))
+    ]
+    return table(["Step", *(KINDS[kind] for kind in result["steps"])], rows)
 
 
 def functions(kinds: dict[str, Any]) -> str:
