@@ -1,1 +1,1 @@
-"""The benchmark that docs/performance.rst describes. Run ``python -m benchmarks --help``."""
+"""The benchmark that benchmarks/README.rst describes. Run ``python -m benchmarks --help``."""

@@ -1,4 +1,4 @@
-"""Measure django-idempotency against the bare view and its peers. See docs/performance.rst."""
+"""Measure django-idempotency against the bare view and its peers. See benchmarks/README.rst."""
 
 import argparse
 import json
@@ -47,23 +47,32 @@ def save(path: Path, name: str, result: dict[str, Any]) -> None:
     path.write_text(json.dumps(results | {name: result}, indent=1) + "\n")
 
 
+def run(name: str, args: argparse.Namespace) -> dict[str, Any]:
+    """Measure one part, and save and print its figures."""
+    started = time.monotonic()
+    # A server for each part, so that none inherits another's vacuum or checkpoint.
+    with ExitStack() as stack:
+        lab = Lab(stack, **getattr(PARTS[name], "SERVER", {}))
+        context = {"machine": machine.describe(lab), **machine.conditions(lab)}
+        result: dict[str, Any] = PARTS[name].measure(lab, args) | context
+    save(args.results, name, result)
+    print(f"{name} ({time.monotonic() - started:.0f} s; {text.conditions(result)})\n")
+    print(tables.SECTIONS[name](result), flush=True)
+    if "functions" in result:
+        print(tables.functions(result["functions"]), flush=True)
+    return result
+
+
 def main() -> None:
     args = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
-    for name in args.parts:
-        started = time.monotonic()
-        # A server for each part, so that none inherits another's vacuum or checkpoint.
-        with ExitStack() as stack:
-            lab = Lab(stack, **getattr(PARTS[name], "SERVER", {}))
-            context = {"machine": machine.describe(lab), **machine.conditions(lab)}
-            result = PARTS[name].measure(lab, args) | context
-        save(args.results, name, result)
-        print(f"{name} ({time.monotonic() - started:.0f} s; {text.conditions(result)})\n")
-        print(tables.SECTIONS[name](result), flush=True)
-        if checked := targets.check(name, result):
-            print(checked, flush=True)
-        if "functions" in result:
-            print(tables.functions(result["functions"]), flush=True)
+    verdicts: list[targets.Verdict] = []
+    try:
+        for name in args.parts:
+            verdicts += targets.check(name, run(name, args))
+    finally:  # If a part fails or is interrupted, the earlier ones still count.
+        if verdicts:
+            print(f"targets\n\n{targets.table(verdicts)}")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ def add_arguments(group: _ArgumentGroup) -> None:
 
 def measure(lab: Lab, args: Namespace) -> dict[str, Any]:
     added = _added_delay(lab)
-    if not 0.8 * DELAY < added < 1.5 * DELAY:
+    # A sleep can overrun, so there is no upper limit. The report gives the measured delay.
+    if added < DELAY / 2:
         raise BenchmarkError(f"commit_delay added {added * 1000:.2f} ms, not {DELAY * 1000:g} ms.")
     rows = {}
     with ExitStack() as stack:

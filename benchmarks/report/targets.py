@@ -4,17 +4,15 @@ A "must" is a requirement, and an "aim" is worth tuning for.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.contenders import PEERS, SQL_PEERS, US, Contender
+from benchmarks.contenders import PEERS, SQL_PEERS, US
 from benchmarks.figures import Ratio
 from benchmarks.report import text
 from benchmarks.report.ratios import COLUMNS
 from benchmarks.report.tables import BODIES, SCALE_KINDS
 
-Row = list[str]
-
-NO_KEY_MUST, NO_KEY_AIM = 0.032, 0.01
+NO_KEY_MUST, NO_KEY_AIM = 0.032, 0.01  # What the mixin may add to a request that has no key.
 NO_SAVEPOINT_AIM = 1.35
 REPLAY_AIM = 0.45
 REPLAY_MARGIN = 1.25  # Over the fastest peer.
@@ -22,35 +20,60 @@ REPLAY_MARGIN = 1.25  # Over the fastest peer.
 LINEAR = 2
 # Constant memory, likewise: the most that the peak may grow for ten times the keys.
 CONSTANT = 1.1
+GROUPS = {"SQL peer": SQL_PEERS, "peer": PEERS}
 
 
-def check(part: str, result: dict[str, Any]) -> str:
-    rows = list(CHECKS[part](result)) if part in CHECKS else []
-    return text.table(["Figure", "Measured", "Kind", "Target", "Result"], rows) if rows else ""
+class Verdict(NamedTuple):
+    figure: str
+    measured: str
+    level: str
+    target: str
+    is_met: bool
+    caveat: str = ""
 
 
-def _table(result: dict[str, Any]) -> Iterator[Row]:
+def check(part: str, result: dict[str, Any]) -> list[Verdict]:
+    return list(CHECKS[part](result)) if part in CHECKS else []
+
+
+def table(verdicts: list[Verdict]) -> str:
+    rows = [
+        [
+            each.figure,
+            each.measured,
+            each.level,
+            each.target,
+            ("met" if each.is_met else "MISSED") + each.caveat,
+        ]
+        for each in verdicts
+    ]
+    return text.table(["Figure", "Measured", "Kind", "Target", "Result"], rows)
+
+
+def _table(result: dict[str, Any]) -> Iterator[Verdict]:
     rows = result["rows"]
     if US.name not in rows:
         return
     ours = rows[US.name]
-    yield from _against(rows, "first", SQL_PEERS, "must")
-    yield from _against(rows, "first", PEERS, "aim")
-    yield from _against(rows, "no savepoint", PEERS, "must")
+    yield from _against(rows, "first", "SQL peer", "must")
+    yield from _against(rows, "first", "peer", "aim")
+    yield from _against(rows, "no savepoint", "peer", "must")
     yield _limit(COLUMNS["no savepoint"], ours["no savepoint"]["median"], NO_SAVEPOINT_AIM, "aim")
-    yield from _against(rows, "replay", PEERS, "must", margin=REPLAY_MARGIN)
+    yield from _against(rows, "replay", "peer", "must", margin=REPLAY_MARGIN)
     yield _limit(COLUMNS["replay"], ours["replay"]["median"], REPLAY_AIM, "aim")
     if "no key" in result:
         for level, limit in (("must", NO_KEY_MUST), ("aim", NO_KEY_AIM)):
             yield _limit("No key", result["no key"]["median"] - 1, limit, level, "{:+.1%}")
 
 
-def _commits(result: dict[str, Any]) -> Iterator[Row]:
-    yield _limit("Writing commits", result["rows"][US.name]["commits"], 1, shape="{}")
-    yield from _against(result["rows"], "first", SQL_PEERS, "must")
+def _commits(result: dict[str, Any]) -> Iterator[Verdict]:
+    rows = result["rows"]
+    yield _limit("Commits in a first request", rows[US.name]["commits"], 1, shape="{}")
+    for verdict in _against(rows, "first", "SQL peer", "must"):
+        yield verdict._replace(figure="First request, slow commits")
 
 
-def _scale(result: dict[str, Any]) -> Iterator[Row]:
+def _scale(result: dict[str, Any]) -> Iterator[Verdict]:
     for kind, label in SCALE_KINDS.items():
         yield _limit(f"{label}, full table over empty", result[kind]["median"], 1.2)
     key = result["size"]
@@ -58,31 +81,34 @@ def _scale(result: dict[str, Any]) -> Iterator[Row]:
     yield _limit("A key beyond its response", beyond, 500, shape="{:.0f} bytes")
 
 
-def _purge(result: dict[str, Any]) -> Iterator[Row]:
+def _purge(result: dict[str, Any]) -> Iterator[Verdict]:
     few, many = result["memory"]
-    yield _limit("Time, over one bare DELETE", result["ratio"]["median"], 3)
-    yield _limit("Live p99, during over before", result["busy"]["p99"] / result["quiet"]["p99"], 2)
-    yield _limit("Peak memory, over a tenth of the keys", many / few, CONSTANT)
+    yield _limit("Purge time, over one bare DELETE", result["ratio"]["median"], 3)
+    yield _limit(
+        "Live p99, during a purge over before", result["busy"]["p99"] / result["quiet"]["p99"], 2
+    )
+    yield _limit("Purge memory, over a tenth of the keys", many / few, CONSTANT)
 
 
-def _fingerprint(result: dict[str, Any]) -> Iterator[Row]:
+def _fingerprint(result: dict[str, Any]) -> Iterator[Verdict]:
     for kind, label in BODIES.items():
         costs = [each["seconds"] / each["bytes"] for each in result[kind]]
-        figure = f"{label}: time a byte, largest body over cheapest"
+        figure = f"{label}, time a byte, largest over cheapest"
         yield _limit(figure, costs[-1] / min(costs), LINEAR)
 
 
 def _limit(
     figure: str, value: float, limit: float, level: str = "must", shape: str = "{:.2f}"
-) -> Row:
-    verdict = "met" if value <= limit else "MISSED"
-    return [figure, shape.format(value), level, f"at most {shape.format(limit)}", verdict]
+) -> Verdict:
+    in_words = f"at most {shape.format(limit)}"
+    return Verdict(figure, shape.format(value), level, in_words, value <= limit)
 
 
 def _against(
-    rows: dict[str, Any], kind: str, peers: list[Contender], level: str, margin: float = 1
-) -> Iterator[Row]:
-    """Compare with the fastest of ``peers``. There is no row if the run had none of them."""
+    rows: dict[str, Any], kind: str, group: str, level: str, margin: float = 1
+) -> Iterator[Verdict]:
+    """Compare with the fastest of a group. There is no verdict if the run had none of them."""
+    peers = GROUPS[group]
     rivals: dict[str, Ratio] = {
         peer.name: rows[peer.name][kind] for peer in peers if peer.name in rows
     }
@@ -90,14 +116,15 @@ def _against(
         return
     name = min(rivals, key=lambda name: rivals[name]["median"])
     ours, best = rows[US.name][kind], rivals[name]
-    row = _limit(COLUMNS[kind], ours["median"], best["median"] * margin, level)
-    row[3] += f" ({name})" if margin == 1 else f" ({margin} times {name})"
+    verdict = _limit(COLUMNS[kind], ours["median"], best["median"] * margin, level)
+    times = "" if margin == 1 else f"{margin} times "
+    caveat = "" if len(rivals) == len(peers) else ", of the peers that ran"
     if ours["low"] <= best["high"] * margin and best["low"] * margin <= ours["high"]:
-        row[4] += ", but the intervals overlap"
-    yield row
+        caveat += ", within the noise"
+    yield verdict._replace(target=f"{verdict.target} ({times}best {group}, {name})", caveat=caveat)
 
 
-CHECKS: dict[str, Callable[[dict[str, Any]], Iterator[Row]]] = {
+CHECKS: dict[str, Callable[[dict[str, Any]], Iterator[Verdict]]] = {
     "table": _table,
     "commits": _commits,
     "scale": _scale,
