@@ -7,9 +7,9 @@ from benchmarks.contenders import CONTENDERS, FLOOR
 from benchmarks.report.ratios import COLUMNS, ranked
 
 WIDTH, TOP, ROW, BAR = 960, 68, 28, 16
-LABELS_END = 290
+LABELS_END = 330  # Room for the longest label in a wide fallback font.
 # For each panel: its left edge, and the length of its longest bar.
-PANELS = {"first": (302, 180), "no savepoint": (542, 180), "replay": (782, 125)}
+PANELS = {"first": (384, 150), "no savepoint": (600, 150), "replay": (816, 130)}
 OURS, PEER, NEUTRAL, INK = "#0c6b4b", "#8fa3b8", "#d0d4d9", "#1f2328"
 
 
@@ -45,11 +45,11 @@ def _panel(kind: str, rows: list[tuple[str, Any]], bottom: int) -> list[str]:
                 f'<rect x="{left}" y="{y}" width="{unit * values[name]:.1f}" height="{BAR}" '
                 f'fill="{_colour(name)}"/>'
             )
-            # In a column of their own, where no line crosses them.
+            # In a column before the bars, where no line crosses them.
             value, bold = f"{values[name]:.2f}", _colour(name) == OURS
-            labels.append(_text(left + length + 36, y + 12, value, anchor="end", bold=bold))
+            labels.append(_text(left - 6, y + 12, value, anchor="end", bold=bold))
     return [
-        _text(left, TOP - 12, COLUMNS[kind], bold=True),
+        _text(left - 36, TOP - 12, COLUMNS[kind], bold=True),
         *bars,
         f'<path d="M{bare:.1f} {TOP}V{bottom + 4}" stroke="{INK}"/>',
         _text(bare, bottom + 19, "bare view", anchor="middle"),
