@@ -20,7 +20,7 @@ def add_arguments(group: _ArgumentGroup) -> None:
         metavar="NAME",
         help="contenders",
     )
-    group.add_argument("--rounds", type=int, default=150, help="turns for each contender")
+    group.add_argument("--rounds", type=int, default=120, help="turns for each contender")
     group.add_argument("--requests", type=int, default=9, help="of each kind in a turn")
     group.add_argument("--no-key-rounds", type=int, default=2000, help="of 3 requests; 0 skips")
 
