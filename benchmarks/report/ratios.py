@@ -8,6 +8,8 @@ from benchmarks.report.text import interval, milliseconds, table
 COLUMNS = {"first": "First request", "no savepoint": "With savepoint=False", "replay": "Replay"}
 # A run is not to be trusted if its control, the bare view against itself, spreads over more.
 NOISE_LIMIT = 0.05
+FEWEST_ROUNDS = 50
+UNRELIABLE = "These figures come from a run that was too short or too noisy to rely on."
 
 
 def section(result: dict[str, Any]) -> str:
@@ -23,12 +25,19 @@ def section(result: dict[str, Any]) -> str:
     blocks = [table(["Contender", *COLUMNS.values(), "Bare view", "Django"], rows), _rounds(result)]
     if "no key" in result:
         blocks.append(
-            f"With no key, the ratio is {interval(result['no key'], 3)}. The control, a second "
-            f"copy of the bare view,\nmeasures {interval(result['control'], 3)}.\n"
+            f"A request with no key takes {interval(result['no key'], 3)} times as long as the "
+            "bare view.\nTo show the noise, a second copy of the bare view measures "
+            f"{interval(result['control'], 3)}.\n"
         )
-        if result["control"]["high"] - result["control"]["low"] > NOISE_LIMIT:
-            blocks.insert(0, ".. warning:: This run was too short or too noisy to rely on.\n")
+    if is_unreliable(result):
+        blocks.insert(0, f".. warning:: {UNRELIABLE}\n")
     return "\n".join(blocks)
+
+
+def is_unreliable(result: dict[str, Any]) -> bool:
+    control = result.get("control")
+    is_noisy = control and control["high"] - control["low"] > NOISE_LIMIT
+    return bool(is_noisy or result["rounds"] < FEWEST_ROUNDS)
 
 
 def commits(result: dict[str, Any]) -> str:
