@@ -37,9 +37,6 @@ US = Contender(
     "django_idempotency_key",
     apps=("django_idempotency",),
 )
-SKELETON = replace(
-    US, name="skeleton", label="bare view plus a claim's three statements", view="skeleton.View"
-)
 US_ATOMIC = replace(
     US,
     name="us-atomic",
@@ -126,5 +123,6 @@ PEERS = [
         apps=("drf_idempotencykey",),
     ),
 ]
+SQL_PEERS = [peer for peer in PEERS if peer.store != REDIS]
 
-CONTENDERS = {each.name: each for each in [FLOOR, SKELETON, US, US_ATOMIC, US_PREPARED, *PEERS]}
+CONTENDERS = {each.name: each for each in [FLOOR, US, US_ATOMIC, US_PREPARED, *PEERS]}

@@ -11,10 +11,11 @@ from unittest.mock import patch
 
 import psycopg
 
-from benchmarks.contenders import US
+import django_idempotency
 from benchmarks.project.client import Client
 
-PACKAGE = "django_idempotency"
+PACKAGE = django_idempotency.__name__
+PACKAGE_DIRECTORY = Path(django_idempotency.__file__).parent
 Trace = list[tuple[str, float]]
 
 
@@ -23,18 +24,21 @@ def steps(client: Client, kinds: list[str], count: int) -> dict[str, Trace]:
     trace: Trace = []
     traces: dict[str, list[Trace]] = {kind: [] for kind in kinds}
 
-    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(method: Callable[..., Any], sql: str = "") -> Callable[..., Any]:
         def wrapper(self: object, *args: Any, **kwargs: Any) -> Any:
             started = perf_counter()
             result = method(self, *args, **kwargs)
-            trace.append((args[0] if args else "COMMIT", perf_counter() - started))
+            trace.append((sql or args[0], perf_counter() - started))
             return result
 
         return wrapper
 
     with (
         patch.object(psycopg.Cursor, "execute", timed(psycopg.Cursor.execute)),
-        patch.object(psycopg.Connection, "commit", timed(psycopg.Connection.commit)),
+        patch.object(psycopg.Connection, "commit", timed(psycopg.Connection.commit, "COMMIT")),
+        patch.object(
+            psycopg.Connection, "rollback", timed(psycopg.Connection.rollback, "ROLLBACK")
+        ),
     ):
         for _ in range(count // 10):
             for kind in kinds:
@@ -67,11 +71,17 @@ def functions(client: Client, kind: str, count: int) -> Trace:
 
 def _own_name(code: Any) -> str | None:
     path = Path(getattr(code, "co_filename", ""))
-    return f"{path.stem}.{code.co_qualname}" if PACKAGE in path.parts[-3:-1] else None
+    if not path.is_relative_to(PACKAGE_DIRECTORY):
+        return None
+    module = ".".join(path.relative_to(PACKAGE_DIRECTORY).with_suffix("").parts)
+    return f"{module}.{code.co_qualname}"
 
 
 def _name(sql: str) -> str:
-    if US.store not in sql:
-        return "INSERT (the view's)" if "project_payment" in sql else sql.split(' "')[0]
-    verbs = re.findall(r"INSERT|FOR UPDATE|UPDATE", sql) or ["SELECT"]
-    return f"key: {', '.join(dict.fromkeys(verbs))}".replace(": FOR", ": SELECT FOR")
+    if function := re.search(rf"{PACKAGE}_(\w+)_v\d+", sql):
+        return f"{function[1].capitalize()} the key"
+    if "project_payment" in sql:
+        return "The view's INSERT"
+    # Anything else goes by its opening keywords, such as RELEASE SAVEPOINT.
+    keywords = re.split(r"[^A-Z ]", sql.strip())[0].strip() or "other"
+    return f"{keywords} (the key)" if PACKAGE in sql else keywords
