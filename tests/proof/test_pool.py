@@ -11,7 +11,7 @@ from tests.proof import books, stage, work
 from tests.proof.entrances import FAILED, IN_FLIGHT, RAN, REPLAYED, new_attempt, outcomes, send
 from tests.proof.marks import commits
 
-pytestmark = [commits, pytest.mark.vendors("postgresql")]
+pytestmark = [commits, pytest.mark.drivers("psycopg")]
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from wsgiref.simple_server import make_server
 import pytest
 import requests
 from django.urls import path
-from payments.checkout import checkout
+from django_idempotency import current_operation, once
+from payments.checkout import checkout, refund
 from payments.models import Payment
 
 urlpatterns = [path("checkout/", checkout)]
@@ -43,3 +44,16 @@ def test_a_checkout_resumes_with_the_same_payment_and_the_same_provider_key(post
     assert Payment.objects.get().reference == receipt["charge"]
 
     assert post("/checkout/", key="new").json()["charge"] != receipt["charge"]
+
+
+def test_a_step_that_locks_checks_and_writes_may_be_followed_by_another():
+    payment = Payment.objects.create(reference="", amount=100)
+
+    @once(key="refund", resumable=True)
+    def refund_twice():
+        current_operation().step("first", refund, payment.pk, 60)
+        current_operation().step("second", refund, payment.pk, 60)
+
+    with pytest.raises(ValueError, match="larger than the payment"):
+        refund_twice()
+    assert Payment.objects.get().amount == 40
