@@ -1,10 +1,12 @@
-"""Every use of a private name of Django or DRF. tests/test_compat.py checks them all."""
+"""Every use of a private name of Django, DRF or asgiref. See also tests/test_compat.py."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
+from asgiref.sync import AsyncToSync
 from django.db import DEFAULT_DB_ALIAS, transaction
 
 
@@ -36,6 +38,23 @@ class RollbackRequest:
         del self.connection.set_rollback
         if self.connection.set_rollback != self.original:  # An outer operation is listening too.
             self.connection.set_rollback = self.original
+
+
+def watch_select_for_update(connection: Any, see: Callable[[], None]) -> Callable[[], None]:
+    """Call ``see`` for each ``select_for_update()`` on SQLite, until the result is called.
+
+    Django leaves the clause out of the SQL there. Its one trace is that the compiler tests a flag.
+    """
+    features, flag = connection.features, connection.features.has_select_for_update
+
+    class Flag:
+        def __bool__(self) -> bool:
+            see()
+            return bool(flag)
+
+    if connection.vendor == "sqlite":
+        features.has_select_for_update = Flag()
+    return partial(setattr, features, "has_select_for_update", flag)
 
 
 def is_non_atomic(view: object, alias: str) -> bool:
@@ -135,3 +154,19 @@ def _captured(function: Any, maker: str) -> dict[str, Any]:
             with suppress(ValueError):  # The variable has not been assigned yet.
                 variables[name] = cell.cell_contents
     return variables
+
+
+def is_waiting_for_commit(connection: Any, hook: Callable[[], object]) -> bool:
+    """Whether an ``on_commit`` hook has neither run nor been dropped by a rollback."""
+    return any(waiting == hook for _, waiting, _ in connection.run_on_commit)
+
+
+def swap_sync_executor(executor: Executor) -> Executor:
+    """Send ``sync_to_async`` calls to ``executor``, for this task and those that it starts.
+
+    Call it under ``async_to_sync``, whose executor it returns. asgiref's public way to choose one,
+    ``ThreadSensitiveContext``, cannot serve a task that outlives the block.
+    """
+    previous: Executor = AsyncToSync.executors.current
+    AsyncToSync.executors.current = executor
+    return previous

@@ -8,13 +8,13 @@ from inspect import isawaitable
 from typing import Any
 from wsgiref.handlers import format_date_time
 
-from asgiref.sync import async_to_sync, sync_to_async
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.db import connections
 from django.http import HttpRequest, HttpResponseBase
 
 from django_idempotency import compat
 from django_idempotency.core import claim, reports
+from django_idempotency.core.bridge import async_to_sync, sync_to_async
 from django_idempotency.core.claim import Result
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.operation import Operation
@@ -201,7 +201,7 @@ def _unprotected(exchange: Exchange, options: Options) -> AbstractContextManager
 
 def _step(exchange: Exchange, options: Options, name: str, call: Callable[[], Any]) -> Any:
     """With no key there is nowhere to record a step, so it only runs."""
-    return run_atomically(name, call, _database(exchange, options))[0]
+    return run_atomically(name, call, _database(exchange, options), bytes)[0]
 
 
 def _require_permission(allowed: object) -> None:
