@@ -1,5 +1,6 @@
 """What a missing server means. support/selection.py picks the tests of each run."""
 
+import gc
 import os
 import signal
 
@@ -16,6 +17,10 @@ def pytest_configure():
     # A terminated run tears its fixtures down, as on Ctrl-C, and so stops its servers.
     default = signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, default))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays, so the garbage collector need not go over it again.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,7 +14,11 @@ from tests.proof.marks import commits
 from tests.proof.points import send_and_pause
 from tests.proof.workers import Crowd, Worker
 
-pytestmark = commits
+# The last release does not work on psycopg2.
+pytestmark = [
+    commits,
+    pytest.mark.drivers("mysqlclient", "mysql-connector", "psycopg", "pymysql", "sqlite3"),
+]
 
 
 @pytest.fixture(scope="module")

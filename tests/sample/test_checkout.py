@@ -24,8 +24,8 @@ pytestmark = [
 
 BODY = CheckoutBody(net_amount=10000)
 
-# On MariaDB, the quick run has the shorter sweeps of tests/proof.
-on_the_main_databases = pytest.mark.exhaustive(but_on=["postgresql", "sqlite"])
+# On the other databases, the quick run has the shorter sweeps of tests/proof.
+long_sweep = pytest.mark.exhaustive(but_on=["postgresql"])
 
 
 def check_out(token, body=BODY):
@@ -93,7 +93,7 @@ def assert_bought_once(token, provider, answer):
     provider.payments.clear()
 
 
-@on_the_main_databases
+@long_sweep
 def test_killed_at_any_point_it_ends_with_one_order_charge_and_invoice(provider, token):
     assert_bought_once(token, provider, check_out(token.key))
     for number in count(1):
@@ -127,7 +127,7 @@ def race(duplicate, token, number):
     return points, answers
 
 
-@on_the_main_databases
+@long_sweep
 def test_with_a_duplicate_at_any_point_it_ends_with_one_order_charge_and_invoice(provider):
     outcomes = set()
     with Worker() as duplicate:

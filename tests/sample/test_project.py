@@ -70,6 +70,7 @@ def test_the_admin_shows_keys_and_books_and_cannot_change_the_books(client, api,
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.exhaustive(but_on=["postgresql"])  # CI also runs "make demo" on both.
 @pytest.mark.vendors("sqlite", "postgresql")
 def test_the_demo_can_be_run_twice_on_one_database(transactional_db, environment):
     for _ in range(2):

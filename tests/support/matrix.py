@@ -73,6 +73,7 @@ SERIALIZABLE_BY_DEFAULT = "options=-cdefault_transaction_isolation%3Dserializabl
 # Slow files, by what they have to show. A variant leaves out those that it has no bearing on.
 CROWDS = ("proof/test_races.py",)
 KILLS = ("proof/test_backfill.py", "proof/test_crashes.py")
+LAST_RELEASE = ("proof/test_last_release.py",)
 VALUES = ("core/test_model_based.py", "core/test_values.py", "test_golden.py")
 
 # Roughly the longest first, so that the last ones end together.
@@ -98,38 +99,44 @@ RUNS = [
         "postgresql-default-level",
         servers.postgresql,
         SERIALIZABLE_BY_DEFAULT,
-        without=KILLS + VALUES,
+        without=KILLS + LAST_RELEASE + VALUES,
     ),
     variant(
         "postgresql-repeatable-read",
         servers.postgresql,
         "isolation_level=repeatable_read",
-        without=CROWDS + KILLS + VALUES,
+        without=CROWDS + KILLS + LAST_RELEASE + VALUES,
     ),
     # PgBouncer hands a session from one client to the next, and stands between a killed worker and
     # its locks. It keeps its connections open, so the test database cannot be dropped.
     variant(
-        "pgbouncer", behind_pgbouncer, "pgbouncer=true", without=VALUES, arguments=("--reuse-db",)
+        "pgbouncer",
+        behind_pgbouncer,
+        "pgbouncer=true",
+        without=LAST_RELEASE + VALUES,
+        arguments=("--reuse-db",),
     ),
     # Server-side binding and drivers change how values travel and how errors are reported.
     variant(
         "postgresql-pool-prepared",
         servers.postgresql,
         f"pool=true&{PREPARED}",
-        without=CROWDS + KILLS,
+        without=CROWDS + KILLS + LAST_RELEASE,
     ),
-    variant("psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + KILLS),
+    variant(
+        "psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + KILLS + LAST_RELEASE
+    ),
     variant(
         "pymysql",
         partial(servers.mariadb, needs_mysqlclient=False),
         "driver=pymysql",
-        without=CROWDS + KILLS,
+        without=CROWDS + KILLS + LAST_RELEASE,
     ),
     variant(
         "mysql-connector",
         partial(servers.mysql, needs_mysqlclient=False),
         "driver=mysql-connector",
-        without=CROWDS + KILLS,
+        without=CROWDS + KILLS + LAST_RELEASE,
     ),
     sample("sample-mariadb", servers.mariadb),
 ]
