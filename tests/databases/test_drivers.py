@@ -12,11 +12,10 @@ from django.db import connection
 from tests.proof.marks import commits
 from tests.proof.workers import Worker
 from tests.support.databases import configured_url, url_of
-from tests.support.drivers import NAMES, driver
+from tests.support.drivers import DEFAULTS, NAMES, driver
 
 pytestmark = commits
 
-DEFAULTS = {"mysql": "mysqlclient", "postgresql": "psycopg", "sqlite": "sqlite3"}
 SCRIPT = f"import django; django.setup(); import {__name__} as test; print(test.connected_driver())"
 
 

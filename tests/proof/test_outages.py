@@ -77,7 +77,7 @@ def await_end(session):
     books.await_transactions()
 
 
-@pytest.mark.thinned(per="product")
+@pytest.mark.thinned(per=["product", "atomic_requests"])
 @pytest.mark.parametrize("aftermath", AFTERMATHS)
 @pytest.mark.parametrize(
     ("entrance", "atomic_requests"),
@@ -116,7 +116,7 @@ def send_and_lose_the_connection(entrance, key, fatal_point, atomic_requests):
         return send(entrance, key)
 
 
-@pytest.mark.thinned(per="product")
+@pytest.mark.thinned(per=["product"])
 @pytest.mark.parametrize("atomic_requests", [False, True], ids=["autocommit", "atomic"])
 @pytest.mark.parametrize("entrance", ["view", "checkout"])
 def test_a_connection_cut_at_any_point_leaves_the_retry_one_effect(

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from tests.support import servers
+from tests.support.drivers import DEFAULTS
 
 
 @contextmanager
@@ -22,6 +24,14 @@ def behind_pgbouncer():
     with servers.postgresql() as upstream, servers.pgbouncer(upstream) as server:
         yield server
 
+
+VENDORS = {
+    behind_pgbouncer: "postgresql",
+    servers.mariadb: "mysql",
+    servers.mysql: "mysql",
+    servers.postgresql: "postgresql",
+    sqlite: "sqlite",
+}
 
 # The tests marked "single" in these directories bring their own servers and projects.
 APART = ("deployment/", "docs/", "packaging/", "proof/")
@@ -40,6 +50,14 @@ class Run(NamedTuple):
     # The same for the tests that are marked "single".
     singles: tuple[str, ...] = ()
     without_singles: tuple[str, ...] = ()
+
+    @property
+    def vendor(self):
+        return VENDORS[getattr(self.server, "func", self.server)]
+
+    @property
+    def driver(self):
+        return dict(parse_qsl(self.query)).get("driver", DEFAULTS[self.vendor])
 
     def takes(self, path, is_single, is_exhaustive):
         if is_single:
@@ -63,8 +81,9 @@ def variant(name, server, query, *, without, arguments=()):
     return Run(name, server, query, arguments, paths, without)
 
 
-def sample(name, server, **options):
-    return Run(name, server, arguments=("tests/sample", "--ds=tests.sample.settings"), **options)
+def sample(name, server, singles=("sample/",)):
+    arguments = ("tests/sample", "--ds=tests.sample.settings")
+    return Run(name, server, arguments=arguments, paths=("sample/",), singles=singles)
 
 
 PREPARED = "server_side_binding=true&prepare_threshold=0"
@@ -83,8 +102,8 @@ RUNS = [
     apart("proof"),
     apart("deployment"),
     whole("sqlite", sqlite),
-    sample("sample-postgresql", servers.postgresql, singles=EVERYWHERE),
-    sample("sample-sqlite", sqlite, singles=EVERYWHERE),
+    sample("sample-postgresql", servers.postgresql),
+    sample("sample-sqlite", sqlite),
     Run("mariadb", servers.mariadb),
     apart("docs"),
     apart("packaging"),
@@ -138,5 +157,5 @@ RUNS = [
         "driver=mysql-connector",
         without=CROWDS + KILLS + LAST_RELEASE,
     ),
-    sample("sample-mariadb", servers.mariadb),
+    sample("sample-mariadb", servers.mariadb, singles=()),
 ]

@@ -33,8 +33,9 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.hookimpl(tryfirst=True)  # Before -k, which must not change what "thinned" keeps.
 def pytest_collection_modifyitems(config, items):
     run, is_exhaustive = RUNS_BY_NAME.get(config.option.run), config.option.exhaustive
-    kept = [item for item in items if suits_the_database(item)]
+    kept = [item for item in items if suits(item, connection.vendor, driver())]
     if run:
+        refuse_strays(items)
         kept = [item for item in kept if is_in(run, item, is_exhaustive)]
     if not is_exhaustive:
         name = run.name.removeprefix("sample-") if run else connection.vendor
@@ -48,10 +49,17 @@ def name_of(path):
     return path.resolve().relative_to(TESTS).as_posix() if TESTS in path.resolve().parents else ""
 
 
-def suits_the_database(item):
-    return all(connection.vendor in mark.args for mark in item.iter_markers("vendors")) and all(
-        driver() in mark.args for mark in item.iter_markers("drivers")
+def suits(item, vendor, driver):
+    return all(vendor in mark.args for mark in item.iter_markers("vendors")) and all(
+        driver in mark.args for mark in item.iter_markers("drivers")
     )
+
+
+def refuse_strays(items):
+    """Marks that no run satisfies would drop a test without a word."""
+    for item in items:
+        if not any(is_in(run, item, False) and suits(item, run.vendor, run.driver) for run in RUNS):
+            raise pytest.UsageError(f"No run takes {item.nodeid}. Change its marks or move it.")
 
 
 def is_in(run, item, is_exhaustive):
@@ -70,11 +78,8 @@ def thin(items):
     for item in items:
         if mark := item.get_closest_marker("thinned"):
             values = {name: repr(value) for name, value in item.callspec.params.items()}
-            group = (
-                item.path,
-                item.originalname,
-                values[mark.kwargs["per"]] if mark.kwargs else None,
-            )
+            per = mark.kwargs.get("per", ())
+            group = item.path, item.originalname, *(values[name] for name in per)
             if seen[group].issuperset(values.items()):
                 continue
             seen[group].update(values.items())
