@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from tests.support import servers
+from tests.support.drivers import DEFAULTS
 
 
 @contextmanager
@@ -22,6 +24,14 @@ def behind_pgbouncer():
     with servers.postgresql() as upstream, servers.pgbouncer(upstream) as server:
         yield server
 
+
+VENDORS = {
+    behind_pgbouncer: "postgresql",
+    servers.mariadb: "mysql",
+    servers.mysql: "mysql",
+    servers.postgresql: "postgresql",
+    sqlite: "sqlite",
+}
 
 # The tests marked "single" in these directories bring their own servers and projects.
 APART = ("deployment/", "docs/", "packaging/", "proof/")
@@ -40,6 +50,14 @@ class Run(NamedTuple):
     # The same for the tests that are marked "single".
     singles: tuple[str, ...] = ()
     without_singles: tuple[str, ...] = ()
+
+    @property
+    def vendor(self):
+        return VENDORS[getattr(self.server, "func", self.server)]
+
+    @property
+    def driver(self):
+        return dict(parse_qsl(self.query)).get("driver", DEFAULTS[self.vendor])
 
     def takes(self, path, is_single, is_exhaustive):
         if is_single:
@@ -63,8 +81,9 @@ def variant(name, server, query, *, without, arguments=()):
     return Run(name, server, query, arguments, paths, without)
 
 
-def sample(name, server, **options):
-    return Run(name, server, arguments=("tests/sample", "--ds=tests.sample.settings"), **options)
+def sample(name, server, singles=("sample/",)):
+    arguments = ("tests/sample", "--ds=tests.sample.settings")
+    return Run(name, server, arguments=arguments, paths=("sample/",), singles=singles)
 
 
 PREPARED = "server_side_binding=true&prepare_threshold=0"
@@ -73,6 +92,7 @@ SERIALIZABLE_BY_DEFAULT = "options=-cdefault_transaction_isolation%3Dserializabl
 # Slow files, by what they have to show. A variant leaves out those that it has no bearing on.
 CROWDS = ("proof/test_races.py",)
 KILLS = ("proof/test_backfill.py", "proof/test_crashes.py")
+LAST_RELEASE = ("proof/test_last_release.py",)
 VALUES = ("core/test_model_based.py", "core/test_values.py", "test_golden.py")
 
 # Roughly the longest first, so that the last ones end together.
@@ -82,8 +102,8 @@ RUNS = [
     apart("proof"),
     apart("deployment"),
     whole("sqlite", sqlite),
-    sample("sample-postgresql", servers.postgresql, singles=EVERYWHERE),
-    sample("sample-sqlite", sqlite, singles=EVERYWHERE),
+    sample("sample-postgresql", servers.postgresql),
+    sample("sample-sqlite", sqlite),
     Run("mariadb", servers.mariadb),
     apart("docs"),
     apart("packaging"),
@@ -98,38 +118,44 @@ RUNS = [
         "postgresql-default-level",
         servers.postgresql,
         SERIALIZABLE_BY_DEFAULT,
-        without=KILLS + VALUES,
+        without=KILLS + LAST_RELEASE + VALUES,
     ),
     variant(
         "postgresql-repeatable-read",
         servers.postgresql,
         "isolation_level=repeatable_read",
-        without=CROWDS + KILLS + VALUES,
+        without=CROWDS + KILLS + LAST_RELEASE + VALUES,
     ),
     # PgBouncer hands a session from one client to the next, and stands between a killed worker and
     # its locks. It keeps its connections open, so the test database cannot be dropped.
     variant(
-        "pgbouncer", behind_pgbouncer, "pgbouncer=true", without=VALUES, arguments=("--reuse-db",)
+        "pgbouncer",
+        behind_pgbouncer,
+        "pgbouncer=true",
+        without=LAST_RELEASE + VALUES,
+        arguments=("--reuse-db",),
     ),
     # Server-side binding and drivers change how values travel and how errors are reported.
     variant(
         "postgresql-pool-prepared",
         servers.postgresql,
         f"pool=true&{PREPARED}",
-        without=CROWDS + KILLS,
+        without=CROWDS + KILLS + LAST_RELEASE,
     ),
-    variant("psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + KILLS),
+    variant(
+        "psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + KILLS + LAST_RELEASE
+    ),
     variant(
         "pymysql",
         partial(servers.mariadb, needs_mysqlclient=False),
         "driver=pymysql",
-        without=CROWDS + KILLS,
+        without=CROWDS + KILLS + LAST_RELEASE,
     ),
     variant(
         "mysql-connector",
         partial(servers.mysql, needs_mysqlclient=False),
         "driver=mysql-connector",
-        without=CROWDS + KILLS,
+        without=CROWDS + KILLS + LAST_RELEASE,
     ),
-    sample("sample-mariadb", servers.mariadb),
+    sample("sample-mariadb", servers.mariadb, singles=()),
 ]
