@@ -104,16 +104,16 @@ def parsed_by_drf(drf_request: Any) -> tuple[Any, Any]:
     return drf_request._data, files
 
 
-def has_streaming_parser(request: Any) -> bool:
-    """Whether DRF hands this request's parser the stream, free of Django's limit on its size.
+def parser_streams(request: Any) -> bool | None:
+    """Whether this request's DRF parser gets the stream, free of Django's limit on its size.
 
     DRF reads ``request.body`` for two of its parsers and their subclasses, and for no others.
+    ``None`` if there is no parser.
     """
-    if not hasattr(request, "negotiator"):
-        return False
-    parser = request.negotiator.select_parser(request, request.parsers)
-    names = {each.__name__ for each in type(parser).__mro__}
-    return parser is not None and names.isdisjoint({"JSONParser", "FormParser"})
+    is_drf = hasattr(request, "negotiator")
+    if not (parser := is_drf and request.negotiator.select_parser(request, request.parsers)):
+        return None
+    return {each.__name__ for each in type(parser).__mro__}.isdisjoint({"JSONParser", "FormParser"})
 
 
 def layers(function: Any) -> Iterator[Any]:

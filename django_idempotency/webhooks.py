@@ -12,9 +12,9 @@ from django_idempotency import compat
 from django_idempotency.core.claim import Result
 from django_idempotency.exceptions import KeyMissing
 from django_idempotency.formats.requests import Body
-from django_idempotency.http import bodies, keys, responses, streams
+from django_idempotency.http import keys, responses
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard, Handler
+from django_idempotency.http.guard import Guard
 from django_idempotency.http.wrapping import decorate
 from django_idempotency.identity import Scope, clean_key
 from django_idempotency.options import CALLABLE, RULES, Options, clean, get_settings
@@ -74,20 +74,8 @@ class EventGuard(Guard):
         inherited: dict[str, Any] = {"database": get_settings().options.database}
         return EVENT_DEFAULTS._replace(**inherited | self.overrides)
 
-    def serve(self, exchange: Exchange, options: Options, handler: Handler) -> HttpResponseBase:
-        request = exchange.raw
-        if (
-            options.body_field
-            and self.applies(request, options)
-            and request.content_type != bodies.MULTIPART
-            and not compat.has_streaming_parser(exchange.request)
-            and (source := compat.unread_body(request))
-        ):
-            # The id is needed before the signature check, so anyone can make us look for it. Read
-            # the body as that check will: if it is too large, Django refuses it unread.
-            streams.rewindable(request, source)  # This notices a body that ends early.
-            _ = request.body
-        return super().serve(exchange, options, handler)
+    def reads_whole_body(self, exchange: Exchange) -> bool:
+        return compat.parser_streams(exchange.request) is not True  # To check the signature.
 
     def key(self, exchange: Exchange, body: Body | None, options: Options) -> str:
         if self.event_id is None:

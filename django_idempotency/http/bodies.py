@@ -63,6 +63,13 @@ def read_body(exchange: Exchange, key_field: str | None) -> Body:
     return _unread(request, stream, partial(_unparsed, key_field, problem), problem)
 
 
+def refuse_if_too_large(request: HttpRequest) -> None:
+    """Raise Django's own error for a body over its limit, which costs nothing."""
+    if request.content_type != MULTIPART and (source := compat.unread_body(request)):
+        streams.rewindable(request, source)  # This notices a body that ends early.
+        _ = request.body
+
+
 def _unread(
     request: HttpRequest, stream: IO[bytes], read: Callable[[IO[bytes]], Body], problem: str = ""
 ) -> Body:

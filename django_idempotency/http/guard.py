@@ -23,7 +23,7 @@ from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInFlight, KeyInvalid, KeyMissing, Refusal
 from django_idempotency.formats.requests import Body, fingerprint
 from django_idempotency.http import errors, keys, responses
-from django_idempotency.http.bodies import read_body
+from django_idempotency.http.bodies import read_body, refuse_if_too_large
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.scopes import scope_of
 from django_idempotency.identity import NO_SCOPE, Claim, Scope, identify
@@ -58,6 +58,8 @@ class Guard:
             self._require_same_options(claims[self.kind], options)
             return handler()
         if self.applies(exchange.raw, options):
+            if options.body_field and self.reads_whole_body(exchange):
+                refuse_if_too_large(exchange.raw)  # Before we search it for the key.
             try:
                 body = read_body(exchange, options.body_field) if options.body_field else None
                 key = self.key(exchange, body, options)
@@ -94,6 +96,10 @@ class Guard:
         return request.method in options.methods and (
             options.required or keys.may_have_key(request, options)
         )
+
+    def reads_whole_body(self, exchange: Exchange) -> bool:
+        """Whether the view gets at its body by ``request.body``, so that Django's limit applies."""
+        return compat.parser_streams(exchange.request) is False
 
     def key(self, exchange: Exchange, body: Body | None, options: Options) -> str | None:
         key = keys.find_key(exchange.raw, body, options)

@@ -117,6 +117,13 @@ def test_a_request_refused_for_its_size_costs_what_it_does_without_a_key(post, g
     assert IdempotencyKey.objects.count() == 1
 
 
+@pytest.mark.parametrize("name", ["JSON", "JSON too large to parse", "a form"])
+@pytest.mark.parametrize(("kind", "key"), [(drf, None), (drf, "k"), (plain, "k")])
+def test_a_refused_body_is_not_searched_for_its_key(post, kind, key, name):
+    view, request = kind(idempotent(body_field="id")), post(*REFUSED[name](), key=key)
+    assert cost_of_refusal(view, request)[0] <= 64 * KB  # A form's start may be read, for a "{".
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_the_view_raises_the_same_error_with_a_key(post, name):
     with pytest.raises(SuspiciousOperation) as bare:

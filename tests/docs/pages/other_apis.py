@@ -5,9 +5,10 @@ from wsgiref.simple_server import make_server
 import pytest
 import requests
 from django.urls import path
-from django_idempotency import current_operation, once
 from payments.checkout import checkout, refund
 from payments.models import Payment
+
+from django_idempotency import current_operation, once
 
 urlpatterns = [path("checkout/", checkout)]
 
