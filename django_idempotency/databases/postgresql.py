@@ -4,17 +4,20 @@ No advisory locks: thousands in one transaction exhaust the server's lock table,
 strands session-level ones. Nothing here outlasts its transaction.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
+from django.conf import settings as django_settings
 from django.db import DatabaseError, OperationalError, transaction
 from django.utils import timezone
 
 from django_idempotency import compat
 from django_idempotency.databases import postgresql_session as session
 from django_idempotency.databases.answers import Row, Settings, Trace
+from django_idempotency.databases.postgresql_functions import ROW
 from django_idempotency.databases.table import TABLE, Table, new_row
 from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.identity import Claim, Identity, printable
@@ -22,8 +25,8 @@ from django_idempotency.identity import Claim, Identity, printable
 LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE = "55P03", "40001"
 IN_ERROR = 3  # The driver's status for a transaction in which a statement has failed.
 
-READ = f"SELECT {', '.join(Row._fields)} FROM {TABLE} WHERE id = %s"
-TAKE = "SELECT * FROM django_idempotency_take_v1(%s, %s, %s, %s, %s, %s, %s, %s)"
+READ = f"SELECT {ROW}::text FROM {TABLE} k WHERE id = %s"
+TAKE = "SELECT django_idempotency_take_v1(%s, %s, %s, %s, %s, %s, %s, %s)"
 SAVE = "django_idempotency_save_v1(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 
 # Each batch starts where the last one ended, not among the index entries of deleted rows. Of the
@@ -60,9 +63,9 @@ class PostgreSQLTable(Table):
 
     def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
         # As text, because the driver spends longer setting up to convert a type than converting.
-        found = self._fetch(TAKE, list(map(str, new_row(identity, now).values())))
-        *columns, _was_serializable[self.connection.alias], schema, mark = found
-        return _row(columns), mark and (schema, mark)
+        (answer,) = self._fetch(TAKE, list(map(str, new_row(identity, now).values())))
+        stored, _was_serializable[self.connection.alias], mark = json.loads(answer)
+        return _row(stored) if stored else Row(), mark
 
     def look_again(self, claim: Claim, failure: DatabaseError | None) -> Row | None:
         if _sqlstate(failure) != SERIALIZATION_FAILURE or self.connection.get_autocommit():
@@ -156,7 +159,7 @@ class PostgreSQLTable(Table):
 
     def read(self, identity: Identity) -> Row | None:
         found = self._fetch(READ, [identity.id.hex])
-        return _row(found) if found else None
+        return _row(json.loads(found[0])) if found else None
 
     def is_contention(self, error: DatabaseError) -> bool:
         return _sqlstate(error) in (LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE)
@@ -183,6 +186,19 @@ def _sqlstate(error: BaseException | None) -> str | None:
     return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)  # psycopg 3, or 2.
 
 
-def _row(columns: Sequence[Any]) -> Row:
-    # psycopg2 gives a memoryview for bytea, which would never equal a fingerprint.
-    return Row._make([bytes(each) if type(each) is memoryview else each for each in columns])
+def _row(values: list[Any]) -> Row:
+    fingerprint, status, result, completed_at, expires_at, steps, created_at = values
+    return Row(
+        fingerprint and bytes.fromhex(fingerprint),
+        status,
+        result and bytes.fromhex(result),
+        completed_at and _moment(completed_at),
+        expires_at and _moment(expires_at),
+        steps,
+        _moment(created_at),
+    )
+
+
+def _moment(text: str) -> datetime:
+    moment = datetime.fromisoformat(text)  # In the connection's time zone.
+    return moment if django_settings.USE_TZ else moment.replace(tzinfo=None)

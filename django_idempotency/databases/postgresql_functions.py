@@ -9,28 +9,28 @@ from typing import Any
 
 from django.db import connections
 
-TAKE = """
+# It answers in JSON, which is quicker than a result with many columns. The answer is the row,
+# whether the level is SERIALIZABLE, and, if the row is now locked, what saving it will need.
+ROW = """json_build_array(encode(k.fingerprint, 'hex'), k.status, encode(k.result, 'hex'),
+    k.completed_at, k.expires_at, k.steps, k.created_at)"""
+TAKE = f"""
 CREATE OR REPLACE FUNCTION django_idempotency_take_v1(
   key_id uuid, scope_digest uuid, namespace text, kind text, scope text, key text, endpoint text,
-  moment timestamptz,
-  OUT fingerprint bytea, OUT status smallint, OUT result bytea, OUT completed_at timestamptz,
-  OUT expires_at timestamptz, OUT steps text, OUT created_at timestamptz,
-  OUT is_serializable boolean, OUT home text, OUT mark text
-) LANGUAGE plpgsql SET enable_seqscan = off AS $$
+  moment timestamptz
+) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
+  is_serializable boolean := current_setting('transaction_isolation') = 'serializable';
   timeout text := current_setting('lock_timeout');
-  saver regproc := 'django_idempotency_save_v1'::regproc;
-  place tid;
   unused text;
+  stored json;
+  place tid;
 BEGIN
   -- Look. SERIALIZABLE tracks reads by index page, so there a SELECT would make unrelated keys
   -- abort each other. The INSERT below finds the row without being tracked.
-  is_serializable := current_setting('transaction_isolation') = 'serializable';
   IF NOT is_serializable OR current_setting('transaction_read_only') = 'on' THEN
-    SELECT k.fingerprint, k.status, k.result, k.completed_at, k.expires_at
-    INTO fingerprint, status, result, completed_at, expires_at
-    FROM django_idempotency_key k WHERE k.id = key_id;
-    IF completed_at IS NOT NULL AND expires_at > moment THEN RETURN; END IF;
+    SELECT {ROW} INTO stored FROM django_idempotency_key k
+    WHERE k.id = key_id AND k.completed_at IS NOT NULL AND k.expires_at > moment;
+    IF FOUND THEN RETURN json_build_array(stored, is_serializable, NULL); END IF;
   END IF;
 
   -- Take. If the row is there, an update that changes nothing locks it. If another attempt has
@@ -42,15 +42,15 @@ BEGIN
   VALUES (key_id, scope_digest, namespace, kind, scope, key, endpoint, '', moment,
           date_trunc('hour', moment) + interval '1 day')
   ON CONFLICT (id) DO UPDATE SET kind = k.kind
-  RETURNING k.fingerprint, k.status, k.result, k.completed_at, k.expires_at, k.steps,
-            k.created_at, k.ctid
-  INTO fingerprint, status, result, completed_at, expires_at, steps, created_at, place;
+  RETURNING CASE WHEN k.completed_at IS NOT NULL OR k.steps <> '' THEN {ROW} END, k.ctid
+  INTO stored, place;
   unused := set_config('lock_timeout', timeout, true);
 
-  -- What saving needs, even if the work goes on to change its role or its search_path.
-  home := (pg_identify_object('pg_proc'::regclass, saver, 0)).schema;
-  mark := ARRAY[pg_current_xact_id()::text, place::text,
-                current_setting('role'), current_setting('search_path')];
+  -- Saving must work even if the work goes on to change its role or its search_path.
+  RETURN json_build_array(stored, is_serializable, ARRAY[
+    (pg_identify_object('pg_proc'::regclass, 'django_idempotency_save_v1'::regproc, 0)).schema,
+    ARRAY[pg_current_xact_id()::text, place::text,
+          current_setting('role'), current_setting('search_path')]::text]);
 END $$"""
 
 SAVE = """

@@ -15,7 +15,7 @@ LOCKING_CLAUSE = re.compile(
     r"\bFOR\s+(NO\s+)?(KEY\s+)?(UPDATE|SHARE)\b|\bIN\s+SHARE\s+MODE\b|_ADVISORY_XACT_LOCK"
 )
 CLAIM = re.compile(
-    r"(SET STATEMENT .*? FOR )?(INSERT INTO|SELECT .*? FROM) `?django_idempotency_(key|take)"
+    r"(SET STATEMENT .*? FOR )?(INSERT INTO|SELECT( .*? FROM)?) `?django_idempotency_(key|take)"
 )
 SETS = re.compile(r"(^|;)\s*SET\s|set_config", re.IGNORECASE)
 

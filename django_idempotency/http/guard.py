@@ -227,8 +227,7 @@ def _database(exchange: Exchange, options: Options) -> str:
 def _is_atomic_request(request: HttpRequest, database: str) -> bool:
     """Whether Django's handler has wrapped this request's view in a transaction."""
     return bool(
-        database in connections
-        and connections.settings[database]["ATOMIC_REQUESTS"]
+        connections.settings.get(database, {}).get("ATOMIC_REQUESTS")
         and request.resolver_match
         and not compat.is_non_atomic(request.resolver_match.func, database)
     )

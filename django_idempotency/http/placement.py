@@ -5,8 +5,6 @@ decorator on ``dispatch``. Requests follow this rule, and ``routes`` asks it to 
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
-from types import MethodType
 from typing import Any
 
 from django.views import View
@@ -39,18 +37,12 @@ def guards_around(view: object, handler: Any, on_view: Sequence[Guard]) -> Seque
 
 def handlers_guard(view: object, handler: Any) -> Guard | None:
     """The guard of a decorator on the handler, or on one that it passes the request on to."""
-    for each in with_delegates(view, handler):
-        if guard := _method_guard(each.__func__) if type(each) is MethodType else guard_on(each):
-            return guard
-    return None
+    return next(filter(None, map(guard_on, with_delegates(view, handler))), None)
 
 
 def guard_on(function: Any) -> Guard | None:
     guards = (getattr(layer, GUARD, None) for layer in compat.layers(function))
     return next(filter(None, guards), None)
-
-
-_method_guard = lru_cache(maxsize=1024)(guard_on)  # Every request asks.
 
 
 def with_delegates(view: object, handler: Any) -> list[Any]:

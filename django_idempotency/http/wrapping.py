@@ -1,6 +1,6 @@
 """Wrapping a view's handler in its guard, or refusing a place where that could not work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, wraps
 from inspect import isclass, unwrap
 from types import MethodType
@@ -22,8 +22,6 @@ NOT_HANDLERS = (
     *("dispatch", "setup", "initial", "finalize_response", "form_valid", "form_invalid"),
     *("perform_create", "perform_update", "perform_destroy"),
 )
-
-_is_async = lru_cache(maxsize=1024)(iscoroutinefunction)  # Every request asks, and it is slow.
 
 
 def decorate(guard: Guard, function: V) -> V:
@@ -63,11 +61,21 @@ def guard_view(view: Any, request: HttpRequest, guard: Guard) -> None:
     # Another guard on the view may have wrapped it already. Start again from the bare handler.
     handler, on_view = vars(view).setdefault(f"_unguarded_{method}", (handler, []))
     on_view.append(guard)
-    is_method = type(handler) is MethodType
-    is_async = _is_async(handler.__func__) if is_method else iscoroutinefunction(handler)
-    for each in guards_around(view, handler, on_view):
-        handler = partial(_aserve if is_async else _serve, each, handler, view, True)
+    if type(handler) is MethodType:
+        guards, serve = _cached_plan(type(view), handler.__func__, *on_view)
+    else:
+        guards, serve = _plan(view, handler, *on_view)
+    for each in guards:
+        handler = partial(serve, each, handler, view, True)
     setattr(view, method, handler)
+
+
+def _plan(view: object, handler: Any, *on_view: Guard) -> tuple[Sequence[Guard], Any]:
+    serve = _aserve if iscoroutinefunction(handler) else _serve
+    return guards_around(view, handler, on_view), serve
+
+
+_cached_plan = lru_cache(maxsize=1024)(_plan)  # Every request asks, with a key or without.
 
 
 def _wrap(guard: Guard, function: Any, view: object) -> Any:
