@@ -15,10 +15,7 @@ from tests.proof.points import send_and_pause
 from tests.proof.workers import Crowd, Worker
 
 # The last release does not work on psycopg2.
-pytestmark = [
-    commits,
-    pytest.mark.drivers("mysqlclient", "mysql-connector", "psycopg", "pymysql", "sqlite3"),
-]
+pytestmark = [commits, pytest.mark.drivers(but=["psycopg2"])]
 
 
 @pytest.fixture(scope="module")

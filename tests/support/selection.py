@@ -50,8 +50,10 @@ def name_of(path):
 
 
 def suits(item, vendor, driver):
-    return all(vendor in mark.args for mark in item.iter_markers("vendors")) and all(
-        driver in mark.args for mark in item.iter_markers("drivers")
+    return all(
+        (value in mark.args or not mark.args) and value not in mark.kwargs.get("but", ())
+        for name, value in (("vendors", vendor), ("drivers", driver))
+        for mark in item.iter_markers(name)
     )
 
 
