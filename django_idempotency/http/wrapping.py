@@ -75,7 +75,7 @@ def _plan(view: object, handler: Any, *on_view: Guard) -> tuple[Sequence[Guard],
     return guards_around(view, handler, on_view), serve
 
 
-_cached_plan = lru_cache(maxsize=1024)(_plan)  # Every request asks, with a key or without.
+_cached_plan: Any = lru_cache(maxsize=1024)(_plan)  # Every request asks, with a key or without.
 
 
 def _wrap(guard: Guard, function: Any, view: object) -> Any:

@@ -52,7 +52,8 @@ def roll_back_by_conflict(debit):
 @pytest.mark.parametrize(
     "end_the_transaction",
     [
-        lambda debit: query("ROLLBACK"),
+        # psycopg2 does not notice a raw ROLLBACK, and commits each later statement by itself.
+        pytest.param(lambda debit: query("ROLLBACK"), marks=pytest.mark.drivers(but=["psycopg2"])),
         pytest.param(roll_back_by_conflict, marks=pytest.mark.vendors("sqlite")),
     ],
 )

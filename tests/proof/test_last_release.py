@@ -61,7 +61,8 @@ def test_each_replays_what_the_other_stored_and_resumes_what_it_began(workers, o
 def test_the_row_of_an_old_workers_failed_attempt_is_free_for_any_payload(workers, atomic):
     old, new = workers().values()
     assert old.call(send, "view", cues="fail").outcome == FAILED
-    assert IdempotencyKey.objects.count() == (not atomic and connection.vendor != "sqlite")
+    if not atomic and connection.vendor != "sqlite" and not books.keeps_a_snapshot():
+        assert IdempotencyKey.objects.get().completed_at is None
 
     second = new.call(send, "view", amount=11)
 

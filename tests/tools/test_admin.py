@@ -9,9 +9,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
 from django.utils import timezone
-from django_idempotency.core.lock import END_OF_TIME
 
 from django_idempotency.admin import listing
+from django_idempotency.databases.answers import END_OF_TIME
 from django_idempotency.models import IdempotencyKey
 from tests.tools.factories import HalfwayKeyFactory, KeyFactory, staff
 
