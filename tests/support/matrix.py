@@ -91,9 +91,10 @@ SERIALIZABLE_BY_DEFAULT = "options=-cdefault_transaction_isolation%3Dserializabl
 
 # Slow files, by what they have to show. A variant leaves out those that it has no bearing on.
 CROWDS = ("proof/test_races.py",)
+HISTORIES = ("core/test_model_based.py", "proof/test_last_release.py")
 KILLS = ("proof/test_backfill.py", "proof/test_crashes.py")
-LAST_RELEASE = ("proof/test_last_release.py",)
-VALUES = ("core/test_model_based.py", "core/test_values.py", "test_golden.py")
+POOL = ("proof/test_pool.py",)
+VALUES = ("core/test_values.py", "test_golden.py")
 
 # Roughly the longest first, so that the last ones end together.
 RUNS = [
@@ -112,19 +113,19 @@ RUNS = [
         "postgresql-serializable",
         servers.postgresql,
         "isolation_level=serializable",
-        without=KILLS + VALUES,
+        without=HISTORIES + KILLS + POOL + VALUES,
     ),
     variant(
         "postgresql-default-level",
         servers.postgresql,
         SERIALIZABLE_BY_DEFAULT,
-        without=KILLS + LAST_RELEASE + VALUES,
+        without=CROWDS + HISTORIES + KILLS + POOL + VALUES,
     ),
     variant(
         "postgresql-repeatable-read",
         servers.postgresql,
         "isolation_level=repeatable_read",
-        without=CROWDS + KILLS + LAST_RELEASE + VALUES,
+        without=CROWDS + HISTORIES + KILLS + POOL + VALUES,
     ),
     # PgBouncer hands a session from one client to the next, and stands between a killed worker and
     # its locks. It keeps its connections open, so the test database cannot be dropped.
@@ -132,7 +133,7 @@ RUNS = [
         "pgbouncer",
         behind_pgbouncer,
         "pgbouncer=true",
-        without=LAST_RELEASE + VALUES,
+        without=HISTORIES + POOL + VALUES,
         arguments=("--reuse-db",),
     ),
     # Server-side binding and drivers change how values travel and how errors are reported.
@@ -140,22 +141,20 @@ RUNS = [
         "postgresql-pool-prepared",
         servers.postgresql,
         f"pool=true&{PREPARED}",
-        without=CROWDS + KILLS + LAST_RELEASE,
+        without=CROWDS + HISTORIES + KILLS,
     ),
-    variant(
-        "psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + KILLS + LAST_RELEASE
-    ),
+    variant("psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + HISTORIES + KILLS),
     variant(
         "pymysql",
         partial(servers.mariadb, needs_mysqlclient=False),
         "driver=pymysql",
-        without=CROWDS + KILLS + LAST_RELEASE,
+        without=CROWDS + HISTORIES + KILLS,
     ),
     variant(
         "mysql-connector",
         partial(servers.mysql, needs_mysqlclient=False),
         "driver=mysql-connector",
-        without=CROWDS + KILLS + LAST_RELEASE,
+        without=CROWDS + HISTORIES + KILLS,
     ),
     sample("sample-mariadb", servers.mariadb, singles=()),
 ]
