@@ -73,7 +73,8 @@ class Table:
             if row and mark and not row.is_finished(now):
                 stack.pop_all()  # Leave the block open for the work.
                 return Taken(row, block, mark)
-            self.connection.needs_rollback = bool(mark)  # Undo the lock, if there is one.
+            # Undo whatever the attempt did, unless all that it did was to read a finished row.
+            self.connection.needs_rollback = bool(mark or not row)
         return row and Finished(row)
 
     def look(self, identity: Identity, now: datetime) -> Row | None:

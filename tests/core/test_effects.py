@@ -143,6 +143,8 @@ def test_a_nested_operation_that_ran_is_a_write(db, serve):
         serve(stepping_after(once(key="inner")(lambda: None))).send()
 
 
+# With that driver, any query inside iterator() drops the remaining rows, even with no step.
+@pytest.mark.drivers(but=["mysql-connector"])
 def test_a_step_in_an_iterator_is_refused_where_its_commit_would_close_the_cursor(committing):
     CompanyFactory.create_batch(3)
 

@@ -109,5 +109,6 @@ def test_a_function_may_go_on_after_a_step_whose_commit_failed(committing):
 def test_a_failed_attempt_leaves_no_row(serve, mode):
     with pytest.raises(ZeroDivisionError):
         serve(idempotent(lambda request: 1 / 0)).send()
-    commits_early = mode == "autocommit" and connection.display_name == "MySQL"
+    is_mysql = connection.vendor == "mysql" and not connection.mysql_is_mariadb
+    commits_early = is_mysql and mode == "autocommit"
     assert IdempotencyKey.objects.count() == commits_early

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from django_idempotency.models import IdempotencyKey
 from tests.proof.entrances import RAN, RESUMABLE, send
+from tests.support.drivers import driver
 from tests.testapp.models import Payment
 
 
@@ -64,7 +65,9 @@ def query(sql, *params):
 
 
 def keeps_a_snapshot():
-    """Whether transactions run at PostgreSQL's REPEATABLE READ or above."""
+    """Whether transactions run at REPEATABLE READ or above."""
+    if driver() == "mysql-connector":  # Unlike Django's back end, it leaves InnoDB's default.
+        return True
     return connection.vendor == "postgresql" and level() != "read committed"
 
 

@@ -4,6 +4,7 @@ import json
 import secrets
 import traceback
 from contextlib import nullcontext
+from itertools import count
 from typing import NamedTuple
 
 from asgiref.sync import async_to_sync
@@ -11,7 +12,8 @@ from django.db import connection, transaction
 from django.test import AsyncClient, Client
 
 from django_idempotency.exceptions import KeyInFlight, KeyReused
-from tests.proof import work
+from tests.proof import stage, work
+from tests.proof.points import at_every_point
 
 RAN, REPLAYED, IN_FLIGHT, REUSED, FAILED = "ran", "replayed", "in flight", "reused", "failed"
 
@@ -33,6 +35,18 @@ def new_attempt(key, cues=""):
 def send(entrance, key="K", cues="", amount=10):
     attempt = new_attempt(key, cues)
     return (_call if entrance in CALLS else _request)(entrance, attempt, amount)
+
+
+def send_and_pause(entrance, key, paused_point):
+    points = count()
+
+    def visit(side, statement):
+        if side == "before" and next(points) == paused_point:
+            stage.mark("paused", statement)
+            stage.hold(key)
+
+    with at_every_point(visit):
+        return send(entrance, key)
 
 
 def answer_of(attempt, status, headers, body):

@@ -1,14 +1,10 @@
 """Finding every point at which a process is about to talk to its database, or just has."""
 
 from contextlib import ExitStack, contextmanager
-from itertools import count
 from unittest.mock import patch
 
 from django.db import connections
 from django.db.backends.utils import CursorWrapper
-
-from tests.proof import stage
-from tests.proof.entrances import send
 
 
 @contextmanager
@@ -35,15 +31,3 @@ def at_every_point(visit):
         stack.enter_context(around(type(connection), "_commit", "COMMIT"))
         stack.enter_context(around(type(connection), "_rollback", "ROLLBACK"))
         yield
-
-
-def send_and_pause(entrance, key, paused_point):
-    points = count()
-
-    def visit(side, statement):
-        if side == "before" and next(points) == paused_point:
-            stage.mark("paused", statement)
-            stage.hold(key)
-
-    with at_every_point(visit):
-        return send(entrance, key)

@@ -7,6 +7,7 @@ from django.db import connection
 
 from tests.proof import stage
 from tests.proof.entrances import CALLS, FAILED, VIEWS, send
+from tests.support.drivers import driver
 
 
 @pytest.fixture
@@ -31,5 +32,6 @@ def test_with_the_database_down_no_work_starts(fork, closed_port, tmp_path):
     answers = fork().call(send_to_nowhere, closed_port, str(tmp_path / "missing" / "db"))
 
     assert {answer.outcome for answer in answers} == {FAILED}
-    assert all("OperationalError" in answer.error for answer in answers), answers
+    expected = "DatabaseError" if driver() == "mysql-connector" else "OperationalError"
+    assert all(expected in answer.error for answer in answers), answers
     assert stage.count("started") == 0

@@ -7,9 +7,8 @@ from django.db import connection
 
 from django_idempotency.core.purge import purge
 from tests.proof import books, stage
-from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, outcomes, send
+from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, outcomes, send, send_and_pause
 from tests.proof.marks import commits, purges, row_locks
-from tests.proof.points import send_and_pause
 
 pytestmark = commits
 

@@ -9,9 +9,17 @@ from django.db import connection
 
 from django_idempotency.models import IdempotencyKey
 from tests.proof import books, release, stage
-from tests.proof.entrances import FAILED, IN_FLIGHT, RAN, REPLAYED, REUSED, outcomes, send
+from tests.proof.entrances import (
+    FAILED,
+    IN_FLIGHT,
+    RAN,
+    REPLAYED,
+    REUSED,
+    outcomes,
+    send,
+    send_and_pause,
+)
 from tests.proof.marks import commits
-from tests.proof.points import send_and_pause
 from tests.proof.workers import Crowd, Worker
 
 # The last release does not work on psycopg2.
