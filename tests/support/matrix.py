@@ -93,6 +93,7 @@ SERIALIZABLE_BY_DEFAULT = "options=-cdefault_transaction_isolation%3Dserializabl
 CROWDS = ("proof/test_races.py",)
 HISTORIES = ("core/test_model_based.py", "proof/test_last_release.py")
 KILLS = ("proof/test_backfill.py", "proof/test_crashes.py")
+ORDERS = ("proof/test_interleavings.py", "proof/test_waiting.py")
 POOL = ("proof/test_pool.py",)
 VALUES = ("core/test_values.py", "test_golden.py")
 
@@ -104,7 +105,7 @@ RUNS = [
     apart("deployment"),
     whole("sqlite", sqlite),
     sample("sample-postgresql", servers.postgresql),
-    sample("sample-sqlite", sqlite),
+    sample("sample-sqlite", sqlite, singles=()),  # The browser and the worker need only one.
     Run("mariadb", servers.mariadb),
     apart("docs"),
     apart("packaging"),
@@ -119,7 +120,7 @@ RUNS = [
         "postgresql-default-level",
         servers.postgresql,
         SERIALIZABLE_BY_DEFAULT,
-        without=CROWDS + HISTORIES + KILLS + POOL + VALUES,
+        without=("core/", "test_functions.py", *CROWDS, *HISTORIES, *KILLS, *POOL, *VALUES),
     ),
     variant(
         "postgresql-repeatable-read",
@@ -141,7 +142,7 @@ RUNS = [
         "postgresql-pool-prepared",
         servers.postgresql,
         f"pool=true&{PREPARED}",
-        without=CROWDS + HISTORIES + KILLS,
+        without=CROWDS + HISTORIES + KILLS + ORDERS,
     ),
     variant("psycopg2", servers.postgresql, "driver=psycopg2", without=CROWDS + HISTORIES + KILLS),
     variant(
@@ -154,7 +155,7 @@ RUNS = [
         "mysql-connector",
         partial(servers.mysql, needs_mysqlclient=False),
         "driver=mysql-connector",
-        without=CROWDS + HISTORIES + KILLS,
+        without=CROWDS + HISTORIES + KILLS + ORDERS,
     ),
     sample("sample-mariadb", servers.mariadb, singles=()),
 ]
