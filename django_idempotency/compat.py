@@ -1,4 +1,7 @@
-"""Every use of a private name of Django, DRF or asgiref. See also tests/test_compat.py."""
+"""Where we reach into Django, DRF or asgiref: names with an underscore, closures and patches.
+
+tests/test_compat.py checks each, so that a change there fails a test.
+"""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -113,7 +116,8 @@ def parser_streams(request: Any) -> bool | None:
     is_drf = hasattr(request, "negotiator")
     if not (parser := is_drf and request.negotiator.select_parser(request, request.parsers)):
         return None
-    return {each.__name__ for each in type(parser).__mro__}.isdisjoint({"JSONParser", "FormParser"})
+    bases = (each for each in type(parser).__mro__ if each.__module__ == "rest_framework.parsers")
+    return not any(base.__name__ in ("JSONParser", "FormParser") for base in bases)
 
 
 def layers(function: Any) -> Iterator[Any]:

@@ -12,13 +12,11 @@ from rest_framework.settings import api_settings
 
 from django_idempotency.exceptions import KeyInFlight, Refusal, ResponseNotKept
 from django_idempotency.http.errors import problem_details
-from django_idempotency.http.guard import Guard
-from django_idempotency.http.placement import GUARD, clean_attribute, is_misplaced
+from django_idempotency.http.guard import PLAIN_GUARD
+from django_idempotency.http.placement import clean_attribute, is_misplaced
 from django_idempotency.http.wrapping import guard_view
 
 __all__ = ["IdempotencyMixin", "exception_handler_response"]
-
-MIXIN_GUARD = Guard({})
 
 
 class IdempotencyMixin:
@@ -29,6 +27,7 @@ class IdempotencyMixin:
     """
 
     idempotency: dict[str, Any] | bool | None = None
+    idempotency_guard = PLAIN_GUARD  # For the audit and the checks to find.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -47,10 +46,8 @@ class IdempotencyMixin:
         return super().as_view(*args, **initkwargs)  # type: ignore[misc]
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        guard_view(self, request, MIXIN_GUARD)
+        guard_view(self, request, PLAIN_GUARD)
         return super().dispatch(request, *args, **kwargs)  # type: ignore[misc]
-
-    setattr(dispatch, GUARD, MIXIN_GUARD)
 
 
 def _refuse_misplaced(view: object, *args: Any, **kwargs: Any) -> NoReturn:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -13,9 +12,10 @@ from django_idempotency.core.effects import Effects
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.operation import current_operation
 from django_idempotency.exceptions import Refusal
+from django_idempotency.http.bodies import FORM
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard, Handler
-from django_idempotency.http.wrapping import decorate
+from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.options import Options, ViewOptions, clean
 
 __all__ = ["idempotent_form"]
@@ -49,11 +49,14 @@ def idempotent_form(view: Any = None, /, **options: Unpack[ViewOptions]) -> Any:
 
     A double click waits for the first submission and lands on its result. Refusals are pages.
     """
-    decorator = partial(decorate, FormGuard(PRESET | clean(options, "@idempotent_form")))
+    decorator = decorator_for(FormGuard(PRESET | clean(options, "@idempotent_form")))
     return decorator if view is None else decorator(view)
 
 
 class FormGuard(Guard):
+    def reads_whole_body(self, exchange: Exchange) -> bool:
+        return exchange.raw.content_type == FORM  # As request.POST does.
+
     def work(
         self, exchange: Exchange, options: Options, handler: Handler, hold: Hold
     ) -> tuple[HttpResponseBase, Result | None]:

@@ -47,7 +47,7 @@ class Endpoint(NamedTuple):
         """The first guard that a request meets."""
         around: Sequence[Guard] = ()
         if self.handler and not self.has_misplaced_mixin and self._view_options() is not None:
-            on_view = list(filter(None, map(placement.guard_on, self._dispatches())))
+            on_view = placement.guards_on(*self._dispatches(), type(self.view))
             around = placement.guards_around(self.view, self.handler, on_view)
         return around[-1] if around else placement.handlers_guard(self.view, self.handler)
 

@@ -1,11 +1,10 @@
 """``idempotent``: the entrance for function views and handlers."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
-from django_idempotency.http.guard import Guard
-from django_idempotency.http.wrapping import decorate
+from django_idempotency.http.guard import PLAIN_GUARD, Guard
+from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.options import ViewOptions, clean
 
 __all__ = ["ViewOptions", "idempotent"]
@@ -22,5 +21,5 @@ def idempotent(view: Any = None, /, **options: Unpack[ViewOptions]) -> Any:
 
     It goes on a function view or a handler, sync or async, under any authentication.
     """
-    decorator = partial(decorate, Guard(clean(options, "@idempotent")))
+    decorator = decorator_for(Guard(clean(options, "@idempotent")) if options else PLAIN_GUARD)
     return decorator if view is None else decorator(view)

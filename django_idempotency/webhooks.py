@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from datetime import timedelta
-from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from django.core.exceptions import ImproperlyConfigured
@@ -15,7 +14,7 @@ from django_idempotency.formats.requests import Body
 from django_idempotency.http import keys, responses
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard
-from django_idempotency.http.wrapping import decorate
+from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.identity import Scope, clean_key
 from django_idempotency.options import CALLABLE, RULES, Options, clean, get_settings
 
@@ -58,7 +57,7 @@ def once_per_event(source: str, /, **options: Unpack[EventOptions]) -> Callable[
         raise ImproperlyConfigured('Name the sender, as in @once_per_event("stripe", ...).')
     if sum(bool(cleaned.get(name)) for name in ("header", "body_field", "event_id")) != 1:
         raise ImproperlyConfigured("Give @once_per_event one of header, body_field and event_id.")
-    return partial(decorate, EventGuard(source, cleaned))
+    return decorator_for(EventGuard(source, cleaned))
 
 
 class EventGuard(Guard):
@@ -75,7 +74,8 @@ class EventGuard(Guard):
         return EVENT_DEFAULTS._replace(**inherited | self.overrides)
 
     def reads_whole_body(self, exchange: Exchange) -> bool:
-        return compat.parser_streams(exchange.request) is not True  # To check the signature.
+        # A webhook reads request.body to check its signature, unless its DRF parser streams.
+        return compat.parser_streams(exchange.request) is not True
 
     def key(self, exchange: Exchange, body: Body | None, options: Options) -> str:
         if self.event_id is None:

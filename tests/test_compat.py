@@ -1,16 +1,22 @@
 """Django and DRF still have the private names that compat.py uses, and mean the same by them."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from contextvars import Context
 from functools import partial
+from threading import current_thread
 
 import pytest
+from asgiref.sync import async_to_sync, sync_to_async
+from django.core.exceptions import RequestDataTooBig
 from django.db import connection, transaction
 from django.http import FileResponse
 from django.test import RequestFactory
 from django.utils.decorators import method_decorator
 from django.views.decorators.http import require_GET
 from rest_framework.decorators import api_view
-from rest_framework.parsers import MultiPartParser
+from rest_framework.parsers import BaseParser, FormParser, JSONParser, MultiPartParser
 from rest_framework.request import Request
 
 from django_idempotency import compat
@@ -79,6 +85,35 @@ def test_a_parsed_form_is_seen_and_drf_gives_its_data_and_files_apart():
     assert not compat.has_parsed_form(request)
     assert list(map(list, compat.parsed_by_drf(wrapped))) == [["amount"], ["scan"]]
     assert compat.has_parsed_form(request)
+
+
+@pytest.mark.parametrize(
+    "parser", [JSONParser, FormParser, type("JSONParser", (BaseParser,), {"media_type": "a/b"})]
+)
+def test_it_is_known_which_of_drfs_parsers_are_held_to_djangos_limit(settings, parser):
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 1
+    parser, raw = parser(), RequestFactory().generic("POST", "/", "[1]", parser.media_type)
+    parser.parse = lambda stream, *args: {"read": stream.read()}
+    request = Request(raw, parsers=[parser])
+    with nullcontext() if compat.parser_streams(request) else pytest.raises(RequestDataTooBig):
+        assert request.data == {"read": b"[1]"}
+
+
+def test_a_hook_waits_for_the_commit_until_a_rollback_drops_it(db):
+    with transaction.atomic():
+        transaction.on_commit(print)
+        assert compat.is_waiting_for_commit(connection, print)
+        transaction.set_rollback(True)
+    assert not compat.is_waiting_for_commit(connection, print)
+
+
+def test_sync_calls_go_to_the_executor_that_is_swapped_in():
+    async def name_of_thread(executor):
+        compat.swap_sync_executor(executor)
+        return await sync_to_async(lambda: current_thread().name)()
+
+    with ThreadPoolExecutor(1, "ours") as executor:
+        assert Context().run(async_to_sync(name_of_thread), executor).startswith("ours")
 
 
 def test_a_responses_closers_close_its_file():

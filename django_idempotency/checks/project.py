@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import cast
 
 from django.apps import apps
 from django.conf import settings
@@ -11,7 +12,7 @@ from django.db import connections, router
 
 from django_idempotency.checks.messages import SETTING, message
 from django_idempotency.checks.options import guarded_routes
-from django_idempotency.databases import key_model, write_alias
+from django_idempotency.databases import key_model
 from django_idempotency.forms import FormGuard
 from django_idempotency.http.responses import EXPIRES_HEADER, REPLAYED_HEADER
 from django_idempotency.options import get_settings
@@ -35,23 +36,26 @@ def check_sqlite() -> Iterator[CheckMessage]:
 
 
 def check_routers(routes: list[Route]) -> Iterator[CheckMessage]:
+    usual = get_settings().options.database
     named = [options.database for _, options in guarded_routes(routes)]
-    if get_settings().options.database or any(map(callable, named)):
-        return  # The project chooses the database of its keys itself.
-    apps_by_alias = defaultdict(set)
-    # A router that needs a current request or tenant may raise here, where there is none.
-    with suppress(Exception):
-        home = write_alias()
-        for model in apps.get_models():
-            # Sessions and users often have a database of their own, and an unmanaged model is
-            # often only read. Neither is a sign of a mistake.
-            if model._meta.managed and not model.__module__.startswith("django."):
-                apps_by_alias[router.db_for_write(model)].add(model._meta.app_label)
+    if not router.routers or any(map(callable, [usual, *named])):
+        return  # The project chooses its databases by hand, or for each request.
+    # Sessions and users often have a database of their own, and an unmanaged model is often only
+    # read. Neither is a sign of a mistake.
+    models = [m for m in apps.get_models() if m._meta.managed and m.__module__[:7] != "django."]
+    aliases = {}
+    for model in models:
+        with suppress(Exception):  # A router may need a current request or tenant.
+            aliases[model] = router.db_for_write(model)
+    home, apps_by_alias = aliases.pop(key_model(), None), defaultdict(set)
+    home = cast(str | None, usual) or home
+    for model, alias in aliases.items():
+        apps_by_alias[alias].add(model._meta.app_label)
     for alias, labels in apps_by_alias.items():
-        if alias != home and alias not in named:
+        if home and alias != home and alias not in named:
             yield message(
                 "W008",
-                f"A router sends writes of {', '.join(sorted(labels))} to {alias!r}, and keys to "
+                f"A router sends writes of {', '.join(sorted(labels))} to {alias!r}, and keys go to "
                 f"{home!r}. They cannot commit together, so a retry may repeat those writes, or "
                 "replay a success without them.",
             )

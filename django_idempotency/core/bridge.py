@@ -42,7 +42,8 @@ def sync_to_async(claim: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 def async_to_sync(work: Callable[P, Awaitable[T]]) -> Callable[P, T]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         bridge = _bridge.get()
-        # The work and its tasks inherit the bridge. Only its claim finds it not taking calls.
+        # If the event is not set, the bridge's own claim is calling. The work and its tasks see
+        # the same bridge, but only while the event is set.
         if bridge and not bridge.can_take_calls.is_set():
             return bridge.run_work(partial(work, *args, **kwargs))
         return sync.async_to_sync(work)(*args, **kwargs)  # The claim's caller is sync.
@@ -86,7 +87,8 @@ class _Bridge(Executor):
             return sync.async_to_sync(on_the_loop)()
         finally:
             for connection in set(self.uncommitted.values()):
-                connection.on_commit(self.uncommitted.clear)  # A rollback drops this hook.
+                # A rollback drops this hook, so run_claim() can tell whether the writes survived.
+                connection.on_commit(self.uncommitted.clear)
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         call, task = partial(function, *args, **kwargs), asyncio.current_task()
@@ -120,7 +122,7 @@ class _Bridge(Executor):
             return call()
 
     def __getattr__(self, name: str) -> Any:
-        # An async_to_sync() inside the work takes this for asgiref's own executor.
+        # A nested async_to_sync() reads attributes of the current executor: give it asgiref's.
         return getattr(self.claims_thread, name)
 
 

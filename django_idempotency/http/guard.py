@@ -40,7 +40,7 @@ class Guard:
 
     def __init__(self, overrides: dict[str, Any]) -> None:
         self.overrides = overrides
-        # The mixin, or a decorator with no options: it gives way to any other on the same view.
+        # True for the mixin and a bare @idempotent. If the view has another guard, that is used.
         self.gives_way = type(self) is Guard and not overrides
 
     def options(self, of_view: dict[str, Any] | None) -> Options:
@@ -139,7 +139,7 @@ class Guard:
     def _protect(
         self, exchange: Exchange, options: Options, handler: Handler, key: str, body: Body | None
     ) -> HttpResponseBase:
-        # First, as a scope or database callable may use up the body.
+        # Fingerprint first: a scope or database callable may consume the request's body.
         payload = self.fingerprint(exchange, body, options)
         identity = identify(self.kind, self.scope(exchange, options), key, self.endpoint(exchange))
         database = _database(exchange, options)
@@ -158,7 +158,8 @@ class Guard:
                 request, work, partial(self._replay, exchange, options)
             )
         except Refusal as error:
-            # A nested call's refusal is the server's fault, unless a retry will cure it.
+            # The refusal of a @once call inside the view is not the client's fault. Let it be a
+            # 500, except for KeyInFlight, which a retry can cure.
             if error._identity is not identity and not isinstance(error, KeyInFlight):
                 raise
             return errors.refuse(exchange.request, error, options)
@@ -197,6 +198,9 @@ class Guard:
         response = self.replay(exchange, options, result)
         response[responses.REPLAYED_HEADER] = "true"
         return response
+
+
+PLAIN_GUARD = Guard({})
 
 
 def _unprotected(exchange: Exchange, options: Options) -> AbstractContextManager[object]:

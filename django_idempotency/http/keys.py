@@ -31,9 +31,8 @@ def find_key(request: HttpRequest, body: Body | None, options: Options) -> str |
     key = _from_header(request, options.header) if options.header else None
     if body is None or options.body_field is None:
         return key
-    # Search a body that is over Django's limit only as a last resort. If it is too large to parse
-    # at all, the search can only tell whether the request may go without a key.
-    if body.type == "unread" and not key and not (body.problem and options.required):
+    # A body that is too large to parse is searched only to tell whether it may go without a key.
+    if body.type == "unread" and not (body.problem and (key or options.required)):
         body = body.value()
     if body.problem and key is None:
         raise KeyInvalid(

@@ -13,7 +13,7 @@ from django_idempotency import compat
 from django_idempotency.http.guard import Guard
 from django_idempotency.options import clean
 
-# The attribute of a function by which it says that it brings a guard.
+# The attribute by which a function, a decorator or the mixin says that it brings a guard.
 GUARD = "idempotency_guard"
 
 # The frameworks' own handlers that do nothing but call another, which may be the guarded one.
@@ -37,12 +37,12 @@ def guards_around(view: object, handler: Any, on_view: Sequence[Guard]) -> Seque
 
 def handlers_guard(view: object, handler: Any) -> Guard | None:
     """The guard of a decorator on the handler, or on one that it passes the request on to."""
-    return next(filter(None, map(guard_on, with_delegates(view, handler))), None)
+    return next(iter(guards_on(*with_delegates(view, handler))), None)
 
 
-def guard_on(function: Any) -> Guard | None:
-    guards = (getattr(layer, GUARD, None) for layer in compat.layers(function))
-    return next(filter(None, guards), None)
+def guards_on(*functions: Any) -> list[Guard]:
+    layers = (layer for function in functions for layer in compat.layers(function))
+    return [guard for layer in layers if (guard := getattr(layer, GUARD, None))]
 
 
 def with_delegates(view: object, handler: Any) -> list[Any]:
@@ -59,7 +59,7 @@ def is_misplaced(view_class: type) -> bool:
     """Whether the mixin comes after the view's base class, which would never call it."""
     bases = view_class.__mro__
     unreached = bases[bases.index(View) :] if View in bases else ()
-    return any(guard_on(vars(base).get("dispatch")) for base in unreached)
+    return any(GUARD in vars(base) for base in unreached)
 
 
 def view_options(view: Any, handler: object) -> dict[str, Any] | None:

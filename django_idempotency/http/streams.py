@@ -22,7 +22,8 @@ def rewindable(request: HttpRequest, stream: Any) -> tuple[Any, int]:
     size = getattr(stream, "limit", None)  # Under WSGI, Django's reading of Content-Length.
     if size is not None and size <= CHUNK_BYTES:
         stream = BytesIO(_receive(stream, size))
-    # Others, such as a GzipFile that middleware has put in place, only claim that they can seek.
+    # Copy any stream that we do not know can seek. A GzipFile that middleware has put in place
+    # says that it can, but cannot rewind a socket.
     elif not isinstance(getattr(stream, "raw", stream), (SpooledTemporaryFile, BytesIO, _Recorder)):
         stream = BufferedReader(_Recorder(request, stream, size))
     compat.replace_stream(request, stream)

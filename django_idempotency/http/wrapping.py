@@ -24,7 +24,13 @@ NOT_HANDLERS = (
 )
 
 
-def decorate(guard: Guard, function: V) -> V:
+def decorator_for(guard: Guard) -> Callable[[V], V]:
+    decorator: Callable[[V], V] = partial(_decorate, guard)
+    setattr(decorator, GUARD, guard)  # method_decorator() keeps the decorator, and not its result.
+    return decorator
+
+
+def _decorate(guard: Guard, function: V) -> V:
     """Guard a function view or a handler."""
     # method_decorator() applies its decorator on each request, to a partial of the bound method.
     inner = unwrap(function, stop=lambda each: isinstance(each, partial))

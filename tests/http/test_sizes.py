@@ -18,6 +18,7 @@ from rest_framework.decorators import api_view, parser_classes
 from rest_framework.parsers import BaseParser
 
 from django_idempotency import current_operation, idempotent
+from django_idempotency.forms import idempotent_form
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.webhooks import once_per_event
 from tests.testapp.api import is_replay, payments
@@ -118,10 +119,20 @@ def test_a_request_refused_for_its_size_costs_what_it_does_without_a_key(post, g
 
 
 @pytest.mark.parametrize("name", ["JSON", "JSON too large to parse", "a form"])
-@pytest.mark.parametrize(("kind", "key"), [(drf, None), (drf, "k"), (plain, "k")])
-def test_a_refused_body_is_not_searched_for_its_key(post, kind, key, name):
-    view, request = kind(idempotent(body_field="id")), post(*REFUSED[name](), key=key)
-    assert cost_of_refusal(view, request)[0] <= 64 * KB  # A form's start may be read, for a "{".
+@pytest.mark.parametrize("key", ["k", None])
+def test_a_body_that_drf_would_refuse_is_not_searched_for_its_key(post, key, name):
+    view, request = drf(idempotent(body_field="id")), post(*REFUSED[name](), key=key)
+    assert cost_of_refusal(view, request)[0] == 0
+
+
+def test_a_form_over_the_limit_is_refused_unread(post):
+    view, request = plain(idempotent_form), post(*REFUSED["a form"](), key=None)
+    assert cost_of_refusal(view, request)[0] == 0
+
+
+def test_the_key_in_a_streamed_body_must_agree_with_the_headers(post):
+    response = idempotent(echo, body_field="id")(post(document(200 * KB), key="another"))
+    assert (response.status_code, payments()) == (400, 0)
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -204,6 +204,7 @@ def test_a_router_must_keep_keys_with_the_projects_writes(settings, serve, name)
     ("setting", "option", "ids"),
     [
         ({"DATABASE": "other"}, {}, []),
+        ({"DATABASE": "default"}, {}, ["W008"]),
         ({"DATABASE": plain}, {}, []),
         ({}, {"database": "other"}, []),
         ({}, {"database": plain}, []),

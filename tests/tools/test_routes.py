@@ -72,6 +72,20 @@ PLACEMENTS = {
     "method_decorator": (view(View, post=on_method(handler)).as_view(), "POST", ""),
     "dispatch": (on_dispatch(view(View, post=handler, put=handler)).as_view(), "POST PUT", ""),
     "DRF dispatch": (on_dispatch(view(APIView, post=handler)).as_view(), "POST", ""),
+    "dispatch of a mixin view": (
+        method_decorator(idempotent(required=True, methods=["POST"]), name="dispatch")(
+            view(IdempotencyMixin, APIView, post=handler, put=handler)
+        ).as_view(),
+        "POST",
+        "PUT",
+    ),
+    "dispatch, and its parent's": (
+        on_dispatch(
+            view(method_decorator(idempotent, name="dispatch")(view(View, post=handler)))
+        ).as_view(),
+        "POST",
+        "",
+    ),
     "require_GET on dispatch": (
         method_decorator(require_GET, name="dispatch")(view(View, post=handler)).as_view(),
         "",
