@@ -55,8 +55,8 @@ def check_routers(routes: list[Route]) -> Iterator[CheckMessage]:
         if home and alias != home and alias not in named:
             yield message(
                 "W008",
-                f"A router sends writes of {', '.join(sorted(labels))} to {alias!r}, and keys go to "
-                f"{home!r}. They cannot commit together, so a retry may repeat those writes, or "
+                f"A router sends writes of {', '.join(sorted(labels))} to {alias!r}, and keys go "
+                f"to {home!r}. They cannot commit together, so a retry may repeat those writes, or "
                 "replay a success without them.",
             )
 

@@ -34,7 +34,7 @@ class Effects:
 
         In a ``TestCase`` they do not: nothing commits there, so those of earlier requests remain.
         """
-        earlier = self.hold.table.traces() if self._depth > 1 else set()
+        earlier = self.hold.table.traces()
         is_test = len(self.connection.atomic_blocks) > len(compat.open_blocks(self.connection))
         self._earlier = {trace for trace in earlier if is_test or trace.kind == "write"}
         self._earlier_hooks = len(self.connection.run_on_commit)

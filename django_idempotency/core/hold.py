@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import partial
@@ -87,15 +87,15 @@ class Hold:
         )
         return blocks if is_ours else []
 
-    def commit_step(self, steps: str, first: Settings, setting_names: Iterable[str]) -> None:
+    def commit_step(self, steps: str, first: Settings, carried: Callable[[], Settings]) -> None:
         """Commit with this journal in the row, and take the row again in a new transaction.
 
         A commit undoes ``SET LOCAL``. The row is taken under the settings that it had at
-        ``first``, and the work then goes on under its own.
+        ``first``. The work then goes on under those that ``carried`` gives after the commit.
         """
         blocks, before = self.blocks_to_commit(), self.row.journal
         self._save(Row(self.claim.fingerprint, steps=steps))
-        take_again = partial(self._take_again, blocks, first, self.table.settings(setting_names))
+        take_again = partial(self._take_again, blocks, first, carried)
         try:
             # Leave the blocks through Django. A raw COMMIT would not run the on_commit hooks.
             with ExitStack() as stack:
@@ -109,9 +109,14 @@ class Hold:
         self.require_key()
 
     def _take_again(
-        self, blocks: list[Atomic], first: Settings, latest: Settings, expected: tuple[str, ...]
+        self,
+        blocks: list[Atomic],
+        first: Settings,
+        carried: Callable[[], Settings],
+        expected: tuple[str, ...],
     ) -> None:
         try:
+            settings = carried()
             self.table.begin(blocks, first)
             row, mark = self.table.lock(self.claim.identity, timezone.now(), exists=True)
         except BaseException as error:
@@ -122,7 +127,7 @@ class Hold:
             self._block.__exit__(type(error), error, None)
             self._block.__enter__()
         self._mark = None
-        self.table.restore(latest)
+        self.table.restore(settings)
         # A duplicate may have had the row in between, and moved the operation on.
         is_unmoved = row and row.journal in expected and not row.is_finished(timezone.now())
         if row and is_unmoved and (not row.journal or row.fingerprint == self.claim.fingerprint):

@@ -1,14 +1,16 @@
 """Steps: parts of an operation that commit by themselves, so that a retry can skip them."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NoReturn, TypeVar
 
 from django.db import connections, transaction
 
 from django_idempotency.core.effects import Effects
 from django_idempotency.core.hold import Hold
+from django_idempotency.core.reports import logger
 from django_idempotency.databases import statements
+from django_idempotency.databases.answers import Settings
 from django_idempotency.exceptions import KeyInFlight, OperationError
 from django_idempotency.formats import journal, results
 
@@ -16,6 +18,10 @@ T = TypeVar("T")
 
 # Each step writes the whole journal again, so the cost grows with the square of their number.
 MAX_STEPS = 500
+TOO_MANY = (
+    f"is past the limit of {MAX_STEPS} steps. The earlier ones have committed. For a list of "
+    "items, guard each with @once instead"
+)
 
 # What a step's commit would spoil, if the work has it outside a step.
 OBSTACLES = {
@@ -48,7 +54,7 @@ class Steps(Effects):
         super().__init__(hold)
         # A database cannot list its custom settings, so their names are noted as they are set.
         self._setting_names: set[str] = set()
-        self._first_settings = hold.table.settings(())
+        self._first_settings = self._settings()
 
     def take(self, name: str, call: Callable[[], Any]) -> Any:
         hold, database = self.hold, self.hold.claim.database
@@ -59,13 +65,30 @@ class Steps(Effects):
             # A later step may have deleted an instance that this one gave.
             return results.load(recorded, database, may_be_deleted=name != finished[-1])
         if len(finished) == MAX_STEPS:  # A longer journal is older than the limit, and may finish.
-            refuse(name, f"is past the limit of {MAX_STEPS} steps. Guard each item with @once")
+            refuse(name, TOO_MANY)
+        # With no key, a step's locks and SET LOCAL outlast it only under ATOMIC_REQUESTS.
+        outlast = hold.claim.in_request_transaction
+        earlier = {} if outlast else self._settings()
         try:
             value, steps = run_atomically(name, call, database, partial(self._journal_with, name))
-            hold.commit_step(steps, self._first_settings, self._setting_names)
+            if outlast and self._seen == {"lock"}:
+                _warn_of_lock(name)
+            latest = self._settings()
+            carried = partial(self._carried, latest if outlast else earlier, latest)
+            hold.commit_step(steps, self._first_settings, carried)
         finally:
             self.forget()  # What the step did is committed, or else rolled back.
         return value
+
+    def _settings(self) -> Settings:
+        return self.hold.table.settings(self._setting_names)
+
+    def _carried(self, wanted: Settings, latest: Settings) -> Settings:
+        """After a commit: the settings as they now are, but as ``wanted`` where it undid one."""
+        if wanted == latest:
+            return wanted
+        lasting = self._settings()
+        return lasting | {n: v for n, v in wanted.items() if lasting.get(n) != latest.get(n)}
 
     def _journal_with(self, name: str, payload: bytes) -> str:
         steps = journal.add(self.hold.row.journal, self.hold.claim.identity.id, name, payload)
@@ -92,6 +115,15 @@ class Steps(Effects):
             raise KeyInFlight  # The work caught this from a step. Stop it at its next write.
         self._setting_names.update(statements.setting_names(text, params))
         return super()._see(execute, sql, params, *args)
+
+
+@lru_cache(maxsize=1024)
+def _warn_of_lock(name: str) -> None:
+    logger.warning(
+        "The step %r took a lock and wrote nothing. Its commit ends that lock, so the lock does "
+        "not protect later code. Lock, check and write in one step, or after the last one.",
+        name,
+    )
 
 
 def _require_no_rollback(name: str, database: str) -> None:

@@ -1,9 +1,8 @@
 """Trying a key again while it is busy, for as long as the claim is willing to ``wait``."""
 
 import time
+from contextlib import nullcontext
 from datetime import timedelta
-
-from django.utils import timezone
 
 from django_idempotency.databases import Table
 from django_idempotency.databases.answers import Busy, Finished, Taken
@@ -17,7 +16,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.2
 
 def take_or_refuse(claim: Claim, table: Table) -> Taken | Finished:
     started, patience, pause = time.monotonic(), claim.wait, FIRST_PAUSE
-    may_run = True
+    has_changed_connection = False
     answer = table.take(claim)
     while isinstance(answer, Busy):
         if answer.is_expired:
@@ -25,16 +24,16 @@ def take_or_refuse(claim: Claim, table: Table) -> Taken | Finished:
         remaining = patience.total_seconds() - (time.monotonic() - started)
         if remaining <= 0:
             raise KeyInFlight
-        if may_run and not table.is_connection_wanted():
+        # If others are queueing for a pooled connection, sleep without one.
+        is_lent = table.is_connection_wanted()
+        with table.connection_lent(claim) if is_lent else nullcontext():
             time.sleep(min(pause, remaining))
-            answer = table.take(claim)
-        else:
-            # Others are queueing for a pooled connection, so sleep without one. The next lacks
-            # whatever this request had set or locked, so from now on it may only get a replay.
-            may_run = False
-            with table.connection_lent(claim):
-                time.sleep(min(pause, remaining))
-            if (row := table.look_again(claim, None)) and row.is_finished(timezone.now()):
-                answer = Finished(row)
+        has_changed_connection |= is_lent
+        answer = table.take(claim)
+        if isinstance(answer, Taken) and has_changed_connection:
+            # The work must not run here: this connection lacks whatever the request had locked.
+            table.connection.needs_rollback = True
+            answer.block.__exit__(None, None, None)
+            raise KeyInFlight
         pause = min(2 * pause, LONGEST_PAUSE)
     return answer

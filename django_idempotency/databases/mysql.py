@@ -1,5 +1,7 @@
 """MariaDB and MySQL."""
 
+import re
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -14,6 +16,11 @@ from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.identity import Claim, Identity
 
 RECORD_CHANGED, LOCK_WAIT_TIMEOUT, DEADLOCK = 1020, 1205, 1213
+COMMITS_BY_ITSELF = re.compile(
+    r"\s*(ALTER|ANALYZE|CREATE|DROP|GRANT|LOCK|OPTIMIZE|RENAME|REVOKE|TRUNCATE)\s++"
+    r"(?!(OR REPLACE )?TEMPORARY)",
+    re.IGNORECASE,
+)
 # Of a packet, for the rest of the statement. A value smaller than this is taken to fit.
 SPARE_BYTES = 64 * 2**10
 
@@ -69,6 +76,14 @@ class MySQLTable(Table):
     def _has_lost_callers_transaction(self) -> bool:
         """InnoDB may answer a lost race by rolling back everything, our savepoint included."""
         return bool(self.connection.in_atomic_block and self.connection.needs_rollback)
+
+    def watch(self, execute: Callable[..., Any], sql: object, *args: Any) -> Any:
+        if self.connection.in_atomic_block and (commits := COMMITS_BY_ITSELF.match(str(sql))):
+            raise transaction.TransactionManagementError(
+                f"{commits[1]} would commit the operation's writes without its result, and every "
+                "retry would repeat them. Run it in transaction.on_commit(), or outside."
+            )
+        return execute(sql, *args)
 
     def has_room_for(self, value: bytes | str) -> bool:
         if len(value) < SPARE_BYTES:

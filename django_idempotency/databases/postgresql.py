@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings as django_settings
-from django.db import DatabaseError, OperationalError, transaction
+from django.db import DatabaseError, OperationalError, ProgrammingError, transaction
 from django.utils import timezone
 
 from django_idempotency import compat
@@ -49,12 +49,18 @@ SELECT count, last FROM batch"""
 # For each alias, whether its last claim ran at SERIALIZABLE. It only saves work: a claim is safe
 # at every level whatever this says.
 _was_serializable: dict[str, bool] = {}
+# Finding these is slow, and waits for any locked table that has a policy.
+_names_in_catalog: dict[tuple[object, ...], list[str]] = {}
 
 
 class PostgreSQLTable(Table):
     purge_batch = 5000  # A delete here leaves the indexes to the vacuum, so it is quick.
 
     def look(self, identity: Identity, now: datetime) -> Row | None:
+        if hasattr(self.connection, "schema_name"):
+            # django-tenants sets search_path with the first cursor. Some releases do not notice
+            # if a rollback undoes that, so let it happen before our transaction.
+            self.connection.cursor().close()
         # The take function looks by itself, which saves a round trip. At SERIALIZABLE it cannot,
         # so look before the transaction begins, or a replay would have to lock the row.
         if _was_serializable.get(self.connection.alias) and self.connection.get_autocommit():
@@ -63,7 +69,7 @@ class PostgreSQLTable(Table):
 
     def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
         # As text, because the driver spends longer setting up to convert a type than converting.
-        (answer,) = self._fetch(TAKE, list(map(str, new_row(identity, now).values())))
+        answer = self._call(TAKE, list(map(str, new_row(identity, now).values())))
         stored, _was_serializable[self.connection.alias], mark = json.loads(answer)
         return _row(stored) if stored else Row(), mark
 
@@ -73,7 +79,7 @@ class PostgreSQLTable(Table):
         # The row changed after the caller's transaction took its snapshot, and only a new
         # transaction can see that. A request's can be replaced, as its view has not begun.
         if claim.in_request_transaction and len(compat.open_blocks(self.connection)) == 1:
-            with self._between_transactions():
+            with self._between_transactions(self.settings(())):
                 pass
             return super().look_again(claim, failure)
         # At SERIALIZABLE, locking can also fail on a row that finished long ago.
@@ -96,7 +102,7 @@ class PostgreSQLTable(Table):
         schema, token = mark
         sql = f"SELECT {schema.replace('%', '%%')}.{SAVE}"
         values = [str(value) if isinstance(value, datetime) else value for value in row]
-        (outcome,) = self._fetch(sql, [token, printable(identity.endpoint), *values])
+        outcome = self._call(sql, [token, printable(identity.endpoint), *values])
         if outcome == "no row":  # The work has deleted its own key, by erasing its scope.
             _, mark = self.lock(identity, timezone.now(), exists=False)
             return bool(mark) and self.save(identity, row, mark)
@@ -108,13 +114,17 @@ class PostgreSQLTable(Table):
         return set(map(Trace._make, self._fetch_all(session.TRACES)))
 
     def settings(self, custom_names: Iterable[str]) -> Settings:
-        return dict(self._fetch_all(session.SETTINGS, [list(custom_names)]))
+        version = self.connection.alias, *self._fetch(session.CATALOG_VERSION)
+        if version not in _names_in_catalog:
+            _names_in_catalog[version] = [name for (name,) in self._fetch_all(session.NAMES)]
+        names = [*custom_names, *_names_in_catalog[version]]
+        return dict(self._fetch_all(session.SETTINGS, [names]))
 
     def restore(self, settings: Settings) -> None:
         if level := settings.get("transaction_isolation"):  # No SELECT can set this one.
             self._fetch_all(f"SET TRANSACTION ISOLATION LEVEL {level}")
-        if settings:
-            self._fetch(session.RESTORE, [list(settings), list(settings.values())])
+        names = sorted(settings, key="role".__eq__)  # Last, as it may not set the others.
+        self._fetch(session.RESTORE, [names, [settings[name] for name in names]])
 
     def is_connection_wanted(self) -> bool:
         pool = self.connection.pool
@@ -127,15 +137,18 @@ class PostgreSQLTable(Table):
         blocks = self.connection.atomic_blocks
         if claim.identity.kind == "call" or len(blocks) > claim.in_request_transaction:
             raise KeyInFlight
-        with self._between_transactions():
+        ours = self.settings(())
+        with self._between_transactions(ours):
             self.connection.close()
             yield
+        # The next connection may still have another tenant's search_path or role.
+        if any(value for _, value in ours.items() ^ self.settings(()).items()):
+            raise KeyInFlight
 
     @contextmanager
-    def _between_transactions(self) -> Iterator[None]:
+    def _between_transactions(self, settings: Settings) -> Iterator[None]:
         """Commit the request's transaction, if there is one, and afterwards begin another."""
         blocks = compat.open_blocks(self.connection)
-        settings = self.settings(()) if blocks else {}
         for block in blocks:
             with suppress(OperationalError):  # At SERIALIZABLE, the commit may lose a race.
                 block.__exit__(None, None, None)
@@ -166,6 +179,17 @@ class PostgreSQLTable(Table):
 
     def is_read_only(self) -> bool:
         return self._show("transaction_read_only") == "on"
+
+    def _call(self, sql: str, params: list[Any]) -> Any:
+        try:
+            return self._fetch(sql, params)[0]
+        except ProgrammingError as error:  # A function or the table is missing, or not allowed.
+            error.add_note(
+                "Idempotency keys need 'manage.py migrate', a search_path that has the key table "
+                "when the operation begins, and for any role that the work sets, USAGE on that "
+                "schema and EXECUTE on its django_idempotency functions."
+            )
+            raise
 
     def _show(self, setting: str) -> str:
         return str(self._fetch(f"SHOW {setting}")[0])

@@ -13,17 +13,24 @@ GROUP BY relation
 UNION ALL
 SELECT 'cursor', name, 0 FROM pg_cursors WHERE name <> '' AND NOT is_holdable"""
 
-# The settings that SET LOCAL may have changed. pg_settings leaves out custom ones such as
-# app.tenant, so those come from the caller and from the row-level security policies that read them.
-# The role is last, as it may not be allowed to set the others.
-SETTINGS = r"""
+# PostgreSQL cannot list custom settings such as app.tenant. These are the ones that the project's
+# row-level security policies and functions mention. The version changes when one is created.
+NAMES = r"""
+SELECT DISTINCT
+  (regexp_matches(source, '(?:current_setting|set_config) *\( *''(\w+\.[\w.]+)', 'gi'))[1]
+FROM (
+  SELECT concat(qual, with_check) FROM pg_policies
+  UNION ALL SELECT prosrc FROM pg_proc WHERE pronamespace <> 'pg_catalog'::regnamespace
+) AS sources (source)"""
+CATALOG_VERSION = "SELECT (SELECT max(oid) FROM pg_policy), (SELECT max(oid) FROM pg_proc)"
+
+# The settings that SET LOCAL may have changed.
+SETTINGS = """
 SELECT name, current_setting(name) FROM (
   SELECT name FROM pg_settings WHERE source = 'session'
   UNION SELECT unnest(%s::text[] || ARRAY['role', 'search_path'])
-  UNION SELECT (regexp_matches(concat(qual, with_check), 'current_setting\(''([^'']+)', 'g'))[1]
-  FROM pg_policies
 ) AS candidates
-WHERE current_setting(name, true) IS NOT NULL ORDER BY name = 'role'"""
+WHERE current_setting(name, true) IS NOT NULL"""
 
 RESTORE = """
 SELECT count(set_config(name, value, true)) FROM unnest(%s::text[], %s::text[]) AS s (name, value)

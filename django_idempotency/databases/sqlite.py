@@ -7,7 +7,6 @@ every transaction here starts with a write.
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
 from django.db import DatabaseError
 from django.db.models import QuerySet
@@ -45,15 +44,7 @@ class SQLiteTable(Table):
             cursor.execute(f"{sql} ON CONFLICT (id) DO NOTHING", params)
             return bool(cursor.rowcount)
 
-    def hold(self, key_id: UUID) -> None:
-        super().hold(key_id)
-        self.connection.execute_wrappers.insert(0, self._stay_in_a_transaction)
-
-    def let_go(self, key_id: UUID) -> None:
-        super().let_go(key_id)
-        self.connection.execute_wrappers.remove(self._stay_in_a_transaction)
-
-    def _stay_in_a_transaction(self, execute: Callable[..., Any], *args: Any) -> Any:
+    def watch(self, execute: Callable[..., Any], *args: Any) -> Any:
         # After ON CONFLICT ROLLBACK, SQLite would commit each later write of the work by itself.
         if self.connection.in_atomic_block and not self.connection.connection.in_transaction:
             self.connection.connection.execute("BEGIN")

@@ -5,7 +5,7 @@ import re
 # Quoted text and comments, in which a keyword or a semicolon means nothing.
 INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$""", re.DOTALL)
 # The first word of a statement, after any brackets and MariaDB settings.
-FIRST_WORD = re.compile(r"(?:^|;)(?:[\s(]|SET\s+STATEMENT\b.*?\bFOR\b)*+(\w+)", re.DOTALL)
+FIRST_WORD = re.compile(r"(?:^|;)(?:[\s(]|SET\s+STATEMENT\b.*?\bFOR\b)*+(\w+|[^;])", re.DOTALL)
 HARMLESS = {
     *("EXPLAIN", "SELECT", "SHOW", "TABLE", "VALUES"),
     *("BEGIN", "PRAGMA", "RELEASE", "ROLLBACK", "SAVEPOINT", "SET"),

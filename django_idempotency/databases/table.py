@@ -36,6 +36,8 @@ class Table:
     # The rows in a batch of the purge, and the size of their results. Few enough to delete well
     # within the time that a request waits for an expired row.
     purge_batch, purge_bytes = 1000, 8 * 2**20
+    # An execute wrapper for the work's statements, where the vendor needs one.
+    watch: Any = None
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -107,9 +109,13 @@ class Table:
     def hold(self, key_id: UUID) -> None:
         """Called before the work runs, as ``let_go`` is after it."""
         self.held.add(key_id)
+        if self.watch:  # First in the list, because Django's execute_wrapper() removes the last.
+            self.connection.execute_wrappers.insert(0, self.watch)
 
     def let_go(self, key_id: UUID) -> None:
         self.held.discard(key_id)
+        if self.watch:
+            self.connection.execute_wrappers.remove(self.watch)
 
     def is_intact(self, mark: Any) -> bool:
         """Whether the transaction that took the row is still open, and able to commit."""

@@ -4,7 +4,7 @@ import io
 from contextlib import nullcontext
 
 import pytest
-from django.db import connection, transaction
+from django.db import ProgrammingError, connection, transaction
 from django.http import HttpResponse, JsonResponse
 
 from django_idempotency import current_operation, idempotent, once
@@ -230,3 +230,75 @@ def test_local_settings_from_before_the_guard_last_through_a_step(serve, tenant)
 
     assert serve(view).send().status_code == 201
     assert seen == ["tenant, public", "acme", "repeatable read"]
+
+
+@postgresql
+@pytest.mark.parametrize("key", ["k", None])
+def test_what_a_step_sets_lasts_as_long_as_it_does_with_no_key(serve, committing, key):
+    @idempotent(resumable=True)
+    def view(request):
+        current_operation().step("local", query, "SET LOCAL app.tenant = 'ann'")
+        return JsonResponse({"tenant": state()[2]})
+
+    expected = "ann" if committing == "atomic_requests" else ""
+    assert serve(view).send(key=key).json() == {"tenant": expected}
+
+
+@postgresql
+def test_a_setting_for_the_session_outlasts_the_step_that_made_it(serve, committing):
+    if connection.settings_dict["DISABLE_SERVER_SIDE_CURSORS"]:  # PgBouncer has no sessions.
+        scope, expected = "LOCAL", "a, public" if committing == "atomic_requests" else state()[1]
+    else:
+        scope, expected = "SESSION", "a, public"
+
+    @idempotent(resumable=True)
+    def view(request):
+        current_operation().step("a", query, f"SET {scope} search_path = a, public")
+        seen = state()[1]
+        query("RESET search_path")
+        return HttpResponse(seen)
+
+    assert serve(view).send().content.decode() == expected
+
+
+@postgresql
+def test_a_setting_that_only_a_function_names_lasts_through_a_step(serve, tenant):
+    query(
+        "CREATE FUNCTION tenant.enter(text) RETURNS text LANGUAGE sql "
+        "AS $$ SELECT set_config('app.user', $1, true) $$"
+    )
+
+    @idempotent(resumable=True)
+    def view(request):
+        query("SELECT tenant.enter('ann')")
+        current_operation().step("a", PaymentFactory)
+        return HttpResponse(state()[3])
+
+    assert serve(view).send().content == b"ann"
+
+
+@postgresql
+def test_a_role_that_cannot_reach_our_function_is_told_what_it_needs(tenant):
+    @once(key="k")
+    def pay():
+        query("REVOKE EXECUTE ON FUNCTION django_idempotency_save_v1 FROM PUBLIC")
+        query(f"SET LOCAL ROLE {tenant}")
+
+    with pytest.raises(ProgrammingError, match="EXECUTE on its django_idempotency functions"):
+        pay()
+
+
+def test_a_step_that_only_locks_is_warned_of_where_the_lock_would_have_lasted(
+    serve, committing, caplog
+):
+    CompanyFactory()
+
+    @idempotent(resumable=True)
+    def view(request):
+        current_operation().step(f"only lock {committing}", lock)
+        current_operation().step("lock and write", lambda: lock() or PaymentFactory())
+        return HttpResponse(status=201)
+
+    api = serve(view)
+    assert [api.send(key=key).status_code for key in "ab"] == [201, 201]
+    assert caplog.text.count("took a lock and wrote nothing") == (committing == "atomic_requests")

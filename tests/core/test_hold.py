@@ -112,3 +112,19 @@ def test_a_failed_attempt_leaves_no_row(serve, mode):
     is_mysql = connection.vendor == "mysql" and not connection.mysql_is_mariadb
     commits_early = is_mysql and mode == "autocommit"
     assert IdempotencyKey.objects.count() == commits_early
+
+
+@pytest.mark.vendors("mysql")
+def test_a_statement_that_would_commit_by_itself_is_refused_before_it_runs(committing):
+    @once(key="{sql}")
+    def pay(sql, in_hook=False):
+        PaymentFactory()
+        transaction.on_commit(lambda: query(sql)) if in_hook else query(sql)
+
+    with pytest.raises(transaction.TransactionManagementError, match="drop would commit"):
+        pay("drop table if exists scratch")
+    assert payments() == 0
+
+    pay("DROP TEMPORARY TABLE IF EXISTS scratch")
+    pay("DROP TABLE IF EXISTS scratch", in_hook=True)
+    assert payments() == 2

@@ -351,7 +351,7 @@ def taking(count):
 def test_a_step_past_the_limit_is_refused_before_it_runs(db, monkeypatch):
     monkeypatch.setattr(steps, "MAX_STEPS", 3)
     for _ in range(2):
-        with pytest.raises(OperationError, match=r"limit of 3 steps\. Guard each item with @once"):
+        with pytest.raises(OperationError, match=r"past the limit .* guard each with @once"):
             taking(5)()
         assert payments() == 3
 

@@ -153,6 +153,7 @@ def test_the_callers_lock_timeout_holds_during_the_work_and_after_it():
         ("WITH a AS (update t SET x = 1) SELECT 1", True),
         ("insert into t values (1)", True),
         ("CALL book()", True),
+        ("# A comment on MySQL\nDELETE FROM t", True),
         ("SELECT 1; INSERT INTO t VALUES (1)", True),
         ("SELECT 'it''s; DROP', $a$; DROP $a$, \"; DROP\" /* ; DROP */;", False),
         ("set statement max_statement_time = 1 for update t SET x = 1", True),

@@ -87,3 +87,29 @@ def test_a_function_stops_waiting_and_keeps_its_callers_connection(fork, pool_of
     stranger, answers = fork().call(wait_beside_a_stranger, 1, is_refused_on_its_own_connection)
 
     assert (stranger.outcome, answers) == (RAN, [True])
+
+
+def as_tenant(schema, function, *args):
+    books.query(f"SET search_path = {schema}, public")
+    return function(*args)
+
+
+def wait_while_another_tenant_has_the_connection():
+    with ThreadPoolExecutor(2) as threads:
+        waiting = threads.submit(as_a_request, as_tenant, "a", send, "patient")
+        stage.wait("connected")
+        threads.submit(as_a_request, as_tenant, "b", int).result()
+        stage.release()
+        return waiting.result()
+
+
+def test_a_duplicate_does_not_look_under_another_tenants_search_path(fork, pool_of, atomic):
+    pool_of(1)
+    first = fork().start(send, "patient", cues="hold")
+    stage.wait("gate")
+
+    answer = fork().call(wait_while_another_tenant_has_the_connection)
+
+    # In a request's transaction its own path is put back. Otherwise it can only be refused.
+    assert answer.outcome == (REPLAYED if atomic else IN_FLIGHT), answer.error
+    assert first.result().outcome == RAN
