@@ -37,12 +37,14 @@ class Effects:
         earlier = self.hold.table.traces()
         is_test = len(self.connection.atomic_blocks) > len(compat.open_blocks(self.connection))
         self._earlier = {trace for trace in earlier if is_test or trace.kind == "write"}
+        # These may be the session's, which outlast a commit. Only the commit shows which they are.
+        self.advisory_locks = {trace for trace in earlier if trace.kind == "advisory"}
         self._earlier_hooks = len(self.connection.run_on_commit)
         self._seen: set[str] = set()
 
     def kinds(self) -> set[str]:
         """Which of "write", "lock" and "cursor" there are. An ``on_commit`` hook is a write."""
-        kinds = {trace.kind for trace in self.hold.table.traces() - self._earlier}
+        kinds = {trace.kind for trace in self.hold.table.traces() - self._earlier} - {"advisory"}
         if not self.hold.claim.in_request_transaction:
             kinds.discard("lock")  # Only _see_lock() can tell whether it would have ended by now.
         if len(self.connection.run_on_commit) > self._earlier_hooks:

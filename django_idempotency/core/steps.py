@@ -68,7 +68,7 @@ class Steps(Effects):
             refuse(name, TOO_MANY)
         # With no key, a step's locks and SET LOCAL outlast it only under ATOMIC_REQUESTS.
         outlast = hold.claim.in_request_transaction
-        earlier = {} if outlast else self._settings()
+        earlier, locks = {} if outlast else self._settings(), self.advisory_locks
         try:
             value, steps = run_atomically(name, call, database, partial(self._journal_with, name))
             if outlast and self._seen == {"lock"}:
@@ -78,6 +78,8 @@ class Steps(Effects):
             hold.commit_step(steps, self._first_settings, carried)
         finally:
             self.forget()  # What the step did is committed, or else rolled back.
+        if outlast and locks - self.advisory_locks:
+            refuse(name, "has committed, and so ended an advisory lock taken before the view began")
         return value
 
     def _settings(self) -> Settings:

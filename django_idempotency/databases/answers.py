@@ -36,7 +36,7 @@ class Row(NamedTuple):
 class Trace(NamedTuple):
     """Something that the open transaction has, by the database's own account."""
 
-    kind: str  # "write", "lock" or "cursor"
+    kind: str  # "write", "lock", "advisory" or "cursor"
     name: str
     rows_written: int
 

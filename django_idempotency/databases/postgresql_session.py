@@ -1,7 +1,7 @@
 """What a PostgreSQL transaction holds besides its writes, all of which a commit ends."""
 
-# The tables that it has written or locked, and its cursors. Unlike a statement's text, this sees
-# a COPY, a write in a function, and what came before the claim.
+# The tables that it has written or locked, its advisory locks and its cursors. Unlike a statement's
+# text, this sees a COPY, a write in a function, and what came before the claim.
 TRACES = """
 SELECT CASE WHEN bool_and(mode = 'RowShareLock') THEN 'lock' ELSE 'write' END, relation::text,
        pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation)
@@ -10,6 +10,9 @@ FROM pg_locks JOIN pg_class ON pg_class.oid = relation
 WHERE pid = pg_backend_pid() AND mode NOT IN ('AccessShareLock', 'SIReadLock')
   AND relkind IN ('r', 'p', 'f') AND relname <> 'django_idempotency_key'
 GROUP BY relation
+UNION ALL
+SELECT 'advisory', concat(classid, ' ', objid), 0 FROM pg_locks
+WHERE pid = pg_backend_pid() AND locktype = 'advisory'
 UNION ALL
 SELECT 'cursor', name, 0 FROM pg_cursors WHERE name <> '' AND NOT is_holdable"""
 

@@ -302,3 +302,13 @@ def test_a_step_that_only_locks_is_warned_of_where_the_lock_would_have_lasted(
     api = serve(view)
     assert [api.send(key=key).status_code for key in "ab"] == [201, 201]
     assert caplog.text.count("took a lock and wrote nothing") == (committing == "atomic_requests")
+
+
+@postgresql
+@COMMITS
+@in_request_transaction
+def test_a_view_does_not_go_on_without_the_advisory_lock_that_its_step_ended(serve, committing):
+    api = serve(stepping_after(int, lambda: query("SELECT pg_advisory_xact_lock(1)")))
+    with pytest.raises(OperationError, match="ended an advisory lock"):
+        api.send()
+    assert (api.send().status_code, payments()) == (201, 1)  # The retry has no step to commit.
