@@ -101,7 +101,7 @@ class PostgreSQLTable(Table):
             return False
         schema, token = mark
         sql = f"SELECT {schema.replace('%', '%%')}.{SAVE}"
-        values = [str(value) if isinstance(value, datetime) else value for value in row]
+        values = list(map(_text, row))
         outcome = self._call(sql, [token, printable(identity.endpoint), *values])
         if outcome == "no row":  # The work has deleted its own key, by erasing its scope.
             _, mark = self.lock(identity, timezone.now(), exists=False)
@@ -208,6 +208,12 @@ class PostgreSQLTable(Table):
 def _sqlstate(error: BaseException | None) -> str | None:
     cause = error and error.__cause__
     return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)  # psycopg 3, or 2.
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    return None if value is None else str(value)
 
 
 def _row(values: list[Any]) -> Row:

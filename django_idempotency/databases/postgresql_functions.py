@@ -23,33 +23,33 @@ DECLARE
   timeout text := current_setting('lock_timeout');
   unused text;
   stored json;
-  place tid;
+  k record;
 BEGIN
   -- Look. SERIALIZABLE tracks reads by index page, so there a SELECT would make unrelated keys
   -- abort each other. The INSERT below finds the row without being tracked.
   IF NOT is_serializable OR current_setting('transaction_read_only') = 'on' THEN
-    SELECT {ROW} INTO stored FROM django_idempotency_key k
-    WHERE k.id = key_id AND k.completed_at IS NOT NULL AND k.expires_at > moment;
-    IF FOUND THEN RETURN json_build_array(stored, is_serializable, NULL); END IF;
+    SELECT * INTO k FROM django_idempotency_key WHERE id = key_id;
+    IF k.completed_at IS NOT NULL AND k.expires_at > moment THEN
+      RETURN json_build_array({ROW}, is_serializable, NULL);
+    END IF;
   END IF;
 
   -- Take. If the row is there, an update that changes nothing locks it. If another attempt has
   -- it, this would wait for that attempt to end, so lock_timeout turns the wait into an error.
   -- The expiry is provisional. It is to the hour because an index stores equal values once.
   unused := set_config('lock_timeout', '100ms', true);
-  INSERT INTO django_idempotency_key AS k
+  INSERT INTO django_idempotency_key AS t
     (id, scope_digest, namespace, kind, scope, key, endpoint, steps, created_at, expires_at)
   VALUES (key_id, scope_digest, namespace, kind, scope, key, endpoint, '', moment,
           date_trunc('hour', moment) + interval '1 day')
-  ON CONFLICT (id) DO UPDATE SET kind = k.kind
-  RETURNING CASE WHEN k.completed_at IS NOT NULL OR k.steps <> '' THEN {ROW} END, k.ctid
-  INTO stored, place;
+  ON CONFLICT (id) DO UPDATE SET kind = t.kind RETURNING t.*, t.ctid AS place INTO k;
   unused := set_config('lock_timeout', timeout, true);
+  IF k.completed_at IS NOT NULL OR k.steps <> '' THEN stored := {ROW}; END IF;
 
   -- Saving must work even if the work goes on to change its role or its search_path.
   RETURN json_build_array(stored, is_serializable, ARRAY[
     (pg_identify_object('pg_proc'::regclass, 'django_idempotency_save_v1'::regproc, 0)).schema,
-    ARRAY[pg_current_xact_id()::text, place::text,
+    ARRAY[pg_current_xact_id()::text, k.place::text,
           current_setting('role'), current_setting('search_path')]::text]);
 END $$"""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -27,6 +28,7 @@ TABLE = "django_idempotency_key"
 MAX_VALUE_BYTES = 256 * 2**20
 
 
+@cache
 def key_model() -> type[IdempotencyKey]:
     """Not imported, because this package must load before Django's app registry is ready."""
     return apps.get_model("django_idempotency", "IdempotencyKey")

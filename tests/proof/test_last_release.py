@@ -78,6 +78,7 @@ def test_the_row_of_an_old_workers_failed_attempt_is_free_for_any_payload(worker
     assert books.effects() == [("payment", second.ticket)]
 
 
+@pytest.mark.thinned(per=["one"])
 @each_way
 @pytest.mark.parametrize("entrance", ["view", "checkout"])
 def test_wherever_one_is_when_the_other_arrives_the_work_is_done_once(
