@@ -90,7 +90,10 @@ def test_a_function_stops_waiting_and_keeps_its_callers_connection(fork, pool_of
 
 
 def as_tenant(schema, function, *args):
-    books.query(f"SET search_path = {schema}, public")
+    if connection.settings_dict["DISABLE_SERVER_SIDE_CURSORS"]:
+        books.query(f"SET application_name = {schema}")  # PgBouncer keeps no search_path for us.
+    else:
+        books.query(f"SET search_path = {schema}, public")
     return function(*args)
 
 
