@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import cast
 
 from django.apps import apps
 from django.conf import settings
@@ -40,17 +39,15 @@ def check_routers(routes: list[Route]) -> Iterator[CheckMessage]:
     named = [options.database for _, options in guarded_routes(routes)]
     if not router.routers or any(map(callable, [usual, *named])):
         return  # The project chooses its databases by hand, or for each request.
-    # Sessions and users often have a database of their own, and an unmanaged model is often only
-    # read. Neither is a sign of a mistake.
-    models = [m for m in apps.get_models() if m._meta.managed and m.__module__[:7] != "django."]
-    aliases = {}
-    for model in models:
+    home, apps_by_alias = usual, defaultdict(set)
+    for model in apps.get_models():
         with suppress(Exception):  # A router may need a current request or tenant.
-            aliases[model] = router.db_for_write(model)
-    home, apps_by_alias = aliases.pop(key_model(), None), defaultdict(set)
-    home = cast(str | None, usual) or home
-    for model, alias in aliases.items():
-        apps_by_alias[alias].add(model._meta.app_label)
+            if model is key_model():
+                home = home or router.db_for_write(model)
+            # Sessions and users often have a database of their own, and an unmanaged model is
+            # often only read. Neither is a sign of a mistake.
+            elif model._meta.managed and not model.__module__.startswith("django."):
+                apps_by_alias[router.db_for_write(model)].add(model._meta.app_label)
     for alias, labels in apps_by_alias.items():
         if home and alias != home and alias not in named:
             yield message(

@@ -120,13 +120,14 @@ class Hold:
             self.table.begin(blocks, first)
             row, mark = self.table.lock(self.claim.identity, timezone.now(), exists=True)
         except BaseException as error:
-            row = mark = self._mark = None
+            row = mark = None
             if not (isinstance(error, DatabaseError) and self.table.is_contention(error)):
                 raise
             # Clear the failed statement, so that work which catches the refusal can read.
             self._block.__exit__(type(error), error, None)
             self._block.__enter__()
-        self._mark = None
+        finally:
+            self._mark = None  # The key counts as lost until the row is seen to be as we left it.
         self.table.restore(settings)
         # A duplicate may have had the row in between, and moved the operation on.
         is_unmoved = row and row.journal in expected and not row.is_finished(timezone.now())

@@ -17,8 +17,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.2
 def take_or_refuse(claim: Claim, table: Table) -> Taken | Finished:
     started, patience, pause = time.monotonic(), claim.wait, FIRST_PAUSE
     has_changed_connection = False
-    answer = table.take(claim)
-    while isinstance(answer, Busy):
+    while isinstance(answer := table.take(claim), Busy):
         if answer.is_expired:
             patience = max(patience, PURGE_PATIENCE)
         remaining = patience.total_seconds() - (time.monotonic() - started)
@@ -29,11 +28,10 @@ def take_or_refuse(claim: Claim, table: Table) -> Taken | Finished:
         with table.connection_lent(claim) if is_lent else nullcontext():
             time.sleep(min(pause, remaining))
         has_changed_connection |= is_lent
-        answer = table.take(claim)
-        if isinstance(answer, Taken) and has_changed_connection:
-            # The work must not run here: this connection lacks whatever the request had locked.
-            table.connection.needs_rollback = True
-            answer.block.__exit__(None, None, None)
-            raise KeyInFlight
         pause = min(2 * pause, LONGEST_PAUSE)
+    if isinstance(answer, Taken) and has_changed_connection:
+        # The work must not run here: this connection lacks whatever the request had locked.
+        table.connection.needs_rollback = True
+        answer.block.__exit__(None, None, None)
+        raise KeyInFlight
     return answer

@@ -120,8 +120,3 @@ class MySQLTable(Table):
         # An Aurora reader sets only the second.
         flags = self._fetch("SELECT @@read_only, @@innodb_read_only")
         return any(flag not in (0, "OFF") for flag in flags)
-
-    def _fetch(self, sql: str) -> Any:
-        with self.connection.cursor() as cursor:
-            cursor.execute(sql)
-            return cursor.fetchone()

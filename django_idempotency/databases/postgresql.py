@@ -194,11 +194,6 @@ class PostgreSQLTable(Table):
     def _show(self, setting: str) -> str:
         return str(self._fetch(f"SHOW {setting}")[0])
 
-    def _fetch(self, sql: str, params: object = None) -> tuple[Any, ...]:
-        with self.connection.cursor() as cursor:
-            cursor.execute(sql, params)
-            return cursor.fetchone() or ()
-
     def _fetch_all(self, sql: str, params: object = None) -> list[Any]:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)

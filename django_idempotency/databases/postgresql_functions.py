@@ -9,10 +9,12 @@ from typing import Any
 
 from django.db import connections
 
-# It answers in JSON, which is quicker than a result with many columns. The answer is the row,
-# whether the level is SERIALIZABLE, and, if the row is now locked, what saving it will need.
+# The row called k as JSON, in the order of the fields of Row.
 ROW = """json_build_array(encode(k.fingerprint, 'hex'), k.status, encode(k.result, 'hex'),
     k.completed_at, k.expires_at, k.steps, k.created_at)"""
+
+# It answers in JSON, which is quicker than a result with many columns. The answer is the row,
+# whether the level is SERIALIZABLE, and, if the row is now locked, what saving it will need.
 TAKE = f"""
 CREATE OR REPLACE FUNCTION django_idempotency_take_v1(
   key_id uuid, scope_digest uuid, namespace text, kind text, scope text, key text, endpoint text,

@@ -212,6 +212,12 @@ class Table:
             [field.get_db_prep_save(values[field.name], self.connection) for field in fields],
         )
 
+    def _fetch(self, sql: str, params: object = None) -> tuple[Any, ...]:
+        """The statement's first row, which is empty if it has none."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return cursor.fetchone() or ()
+
 
 def new_row(identity: Identity, now: datetime) -> dict[str, Any]:
     return {

@@ -11,6 +11,7 @@ from django_idempotency.databases import table
 from django_idempotency.exceptions import UnsupportedValue
 from tests.factories import PaymentFactory
 from tests.proof.books import query
+from tests.support.drivers import driver
 from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.fixtures import COMMITS
 
@@ -49,7 +50,7 @@ def test_nine_megabytes_are_kept_if_the_driver_can_send_them(serve, limit):
     api = serve(answering(body))
 
     assert api.send().content == body
-    if "pymysql" in type(connection.connection).__module__ and limit < 2 * len(body):
+    if driver() == "pymysql" and limit < 2 * len(body):
         assert problem(api.send()) == (410, "response_not_kept")
     else:
         retry = api.send()
