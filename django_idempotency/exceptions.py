@@ -70,6 +70,17 @@ class ResponseNotKept(Refusal):
         self.original_status = original_status
 
 
+class OperationAbandoned(Refusal):
+    """The operation stopped halfway, and recovery has undone it."""
+
+    status = 410
+    code = "idempotency_operation_abandoned"
+    detail = (
+        "This operation stopped halfway and has been called off. "
+        "Start again with a new idempotency key."
+    )
+
+
 class KeyReentered(IdempotencyError):
     """An operation asked for a key that it, or one of its callers, is holding."""
 

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
+from typing import Self
+
 from django.db import models, router
+from django.utils import timezone
 
 from django_idempotency.formats import journal
 from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace
 
 
-class IdempotencyKeyManager(models.Manager["IdempotencyKey"]):
-    def get_queryset(self) -> models.QuerySet[IdempotencyKey]:
-        # A replica that lags would not know of a key that has just been used.
-        return super().get_queryset().using(self._db or router.db_for_write(self.model))
-
-    def for_scope(self, scope: object) -> models.QuerySet[IdempotencyKey]:
+class IdempotencyKeyQuerySet(models.QuerySet["IdempotencyKey"]):
+    def for_scope(self, scope: object) -> Self:
         """The keys of one scope in the current namespace, for look-ups and erasure."""
         return self.filter(scope_digest=scope_digest(current_namespace(), Scope.of(scope).text))
+
+    def halfway(self, older_than: timedelta = timedelta(0)) -> Self:
+        """Operations that began at least this long ago, and committed steps without finishing."""
+        return self.filter(expires_at=None, created_at__lte=timezone.now() - older_than)
+
+
+_Manager = models.Manager.from_queryset(IdempotencyKeyQuerySet)
+
+
+class IdempotencyKeyManager(_Manager["IdempotencyKey"]):
+    def get_queryset(self) -> IdempotencyKeyQuerySet:
+        # A replica that lags would not know of a key that has just been used.
+        return super().get_queryset().using(self._db or router.db_for_write(self.model))
 
 
 class IdempotencyKey(models.Model):
@@ -47,7 +60,10 @@ class IdempotencyKey(models.Model):
     class Meta:
         db_table = "django_idempotency_key"
         default_permissions = ("view", "delete")
-        permissions = [("view_stored_result", "Can view stored responses and results")]
+        permissions = [
+            ("view_stored_result", "Can view stored responses and results"),
+            ("abandon_idempotencykey", "Can close a halfway operation as abandoned"),
+        ]
         indexes = [
             models.Index(fields=["expires_at"], name="idempotency_expires_at"),
             models.Index(fields=["scope_digest"], name="idempotency_scope_digest"),

@@ -10,7 +10,6 @@ from django.db import connections, transaction
 from django.http import HttpResponse, StreamingHttpResponse
 
 from django_idempotency import current_operation, idempotent, once
-from django_idempotency.core import bridge
 from django_idempotency.exceptions import OperationError
 from tests.testapp.fixtures import COMMITS
 from tests.testapp.models import Payment
@@ -23,7 +22,6 @@ with_and_without_a_key = pytest.mark.parametrize("key", ["k", None])
 
 @pytest.fixture
 def warnings(caplog):
-    bridge._warn_once.cache_clear()
     return lambda: [message for message in caplog.messages if "asyncio task" in message]
 
 

@@ -73,10 +73,11 @@ class GuardedCall:
         fingerprint = arguments.fingerprint(self.name, bound, self.ignored)
         templates = self.templates
         try:
-            key = clean_key(templates["key"](bound) if "key" in templates else key, self.name)
+            key = clean_key(templates["key"](bound) if "key" in templates else key, "this call")
             scope = Scope.of(templates["scope"](bound)) if "scope" in templates else NO_SCOPE
         except KeyInvalid as error:
             reports.refused(identify("call", NO_SCOPE, "", self.name), error)
+            error.add_note(f"In {self.name!r}.")  # Not in its detail, which a client may be shown.
             raise
         return Claim(
             identify("call", scope, key, self.name),

@@ -30,6 +30,9 @@ HINTS = {
     "look new. If your keys and scopes never repeat between tenants, silence this check instead.",
     "W008": "Route django_idempotency to that database too, or give the database option to the "
     "views, functions and tasks that write there. If none does, silence this check.",
+    "W010": 'Add the task "django_idempotency.tasks.relay_outbox" to CELERY_BEAT_SCHEDULE. If cron '
+    'or another scheduler runs it or "manage.py idempotency_relay", add '
+    '"django_idempotency.W010" to SILENCED_SYSTEM_CHECKS.',
 }
 
 

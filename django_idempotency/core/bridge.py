@@ -12,18 +12,23 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack
 from contextvars import ContextVar, copy_context
-from functools import cache, partial
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from asgiref import sync
 from django.db import connections
 
 from django_idempotency import compat
-from django_idempotency.core.reports import logger
+from django_idempotency.core.reports import warn_once
 from django_idempotency.databases.statements import is_write
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+ROLLED_BACK = (
+    "An operation rolled back, and with it what the asyncio task %s wrote while it ran. If "
+    "those writes must outlast a failure, start the task after the operation's last await."
+)
 
 _bridge: ContextVar["_Bridge | None"] = ContextVar("django_idempotency.bridge", default=None)
 
@@ -68,7 +73,7 @@ class _Bridge(Executor):
             _bridge.reset(token)
             for task_name, connection in self.uncommitted.items():
                 if not compat.is_waiting_for_commit(connection, self.uncommitted.clear):
-                    _warn_once(task_name)
+                    warn_once(ROLLED_BACK, task_name)
                 elif outer:  # An operation further out may still roll the write back.
                     outer.uncommitted[task_name] = connection
 
@@ -124,12 +129,3 @@ class _Bridge(Executor):
     def __getattr__(self, name: str) -> Any:
         # A nested async_to_sync() reads attributes of the current executor: give it asgiref's.
         return getattr(self.claims_thread, name)
-
-
-@cache
-def _warn_once(task_name: str) -> None:
-    logger.warning(
-        "An operation rolled back, and with it what the asyncio task %s wrote while it ran. If "
-        "those writes must outlast a failure, start the task after the operation's last await.",
-        task_name,
-    )

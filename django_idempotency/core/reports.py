@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from functools import lru_cache
 
 from django.db import Error, connections, transaction
 from django.dispatch import Signal
@@ -12,6 +13,12 @@ from django_idempotency.exceptions import KeyReused, Refusal
 from django_idempotency.identity import Identity
 
 logger = logging.getLogger("django_idempotency")
+
+
+@lru_cache(maxsize=4096)
+def warn_once(message: str, *args: object) -> None:
+    """Log a warning about the project's code. Each process logs the same one only once."""
+    logger.warning(message, *args)
 
 
 def completed(identity: Identity) -> None:

@@ -1,14 +1,14 @@
 """Steps: parts of an operation that commit by themselves, so that a retry can skip them."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from django.db import connections, transaction
 
 from django_idempotency.core.effects import Effects
 from django_idempotency.core.hold import Hold
-from django_idempotency.core.reports import logger
+from django_idempotency.core.reports import warn_once
 from django_idempotency.databases import statements
 from django_idempotency.databases.answers import Settings
 from django_idempotency.exceptions import KeyInFlight, OperationError
@@ -21,6 +21,10 @@ MAX_STEPS = 500
 TOO_MANY = (
     f"is past the limit of {MAX_STEPS} steps. The earlier ones have committed. For a list of "
     "items, guard each with @once instead"
+)
+ONLY_LOCKED = (
+    "The step %r took a lock and wrote nothing. Its commit ends that lock, so the lock does "
+    "not protect later code. Lock, check and write in one step, or after the last one."
 )
 
 # What a step's commit would spoil, if the work has it outside a step.
@@ -72,7 +76,7 @@ class Steps(Effects):
         try:
             value, steps = run_atomically(name, call, database, partial(self._journal_with, name))
             if outlast and self._seen == {"lock"}:
-                _warn_of_lock(name)
+                warn_once(ONLY_LOCKED, name)
             latest = self._settings()
             carried = partial(self._carried, latest if outlast else earlier, latest)
             hold.commit_step(steps, self._first_settings, carried)
@@ -117,15 +121,6 @@ class Steps(Effects):
             raise KeyInFlight  # The work caught this from a step. Stop it at its next write.
         self._setting_names.update(statements.setting_names(text, params))
         return super()._see(execute, sql, params, *args)
-
-
-@lru_cache(maxsize=1024)
-def _warn_of_lock(name: str) -> None:
-    logger.warning(
-        "The step %r took a lock and wrote nothing. Its commit ends that lock, so the lock does "
-        "not protect later code. Lock, check and write in one step, or after the last one.",
-        name,
-    )
 
 
 def _require_no_rollback(name: str, database: str) -> None:

@@ -1,10 +1,8 @@
 """Whose key a request carries."""
 
-from functools import cache
-
 from django.db.models import Model
 
-from django_idempotency.core.reports import logger
+from django_idempotency.core.reports import warn_once
 from django_idempotency.formats.digests import digest
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.identity import Scope
@@ -20,19 +18,14 @@ def scope_of(exchange: Exchange, options: Options) -> Scope:
             return Scope.of(user)
         # A stateless user, such as one made from a JWT.
         return Scope("user", Scope.of(getattr(user, "pk", None)).text)
-    _advise_a_scope()
+    warn_once(
+        "An anonymous caller sent an idempotency key. Such callers are told apart only by their "
+        "Authorization and X-API-Key headers, and otherwise share one scope. Set the scope option."
+    )
     meta = exchange.raw.META
     credentials = meta.get("HTTP_AUTHORIZATION", ""), meta.get("HTTP_X_API_KEY", "")
     if not any(credentials):
         return Scope("anonymous", "anonymous")
     return Scope(
         "anonymous", f"anonymous:{digest('credentials', *map(str, credentials)).hex()[:32]}"
-    )
-
-
-@cache
-def _advise_a_scope() -> None:
-    logger.warning(
-        "An anonymous caller sent an idempotency key. Such callers are told apart only by their "
-        "Authorization and X-API-Key headers, and otherwise share one scope. Set the scope option."
     )

@@ -13,25 +13,11 @@ pytestmark = pytest.mark.single
 PAGES = Path(__file__).with_name("pages")
 SETTINGS = "mysite/settings.py"
 
-CORS = """
-INSTALLED_APPS += ["corsheaders"]
-MIDDLEWARE.insert(0, "corsheaders.middleware.CorsMiddleware")
-CORS_ALLOWED_ORIGINS = ["https://shop.test"]
-"""
-# What each page takes its reader's settings to have already.
-GIVEN = {
-    "clients": "",
-    "erasure": "",
-    "forms": "",
-    "functions": "",
-    "other-apis": "",
-    "production": CORS,
-    "tenants": 'DATABASES["eu"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": "eu.sqlite3"}',
-    # A file, as the threads of a live server would share one in-memory connection.
-    "testing": 'DATABASES["default"]["TEST"] = {"NAME": BASE_DIR / "test.sqlite3"}',
-    "views": "",
-    "webhooks": 'STRIPE_WEBHOOK_SECRET = "whsec_example"',
-}
+TESTED = sorted(
+    page.stem
+    for page in DOCS.glob("*.rst")
+    if (PAGES / f"{page.stem.replace('-', '_')}.py").exists()
+)
 
 DJANGO_TENANTS = """
 DATABASES["default"] = {{
@@ -64,13 +50,16 @@ def run_tests(project, name, options=""):
     project.run(f"python -m pytest -q -p pytest_django.plugin --ds mysite.settings {options}")
 
 
-@pytest.mark.parametrize("page", GIVEN)
+@pytest.mark.parametrize("page", TESTED)
 def test_a_pages_examples_behave_as_it_says(project, page):
     [make_key] = commands(DOCS / "production.rst", "Encryption")
     project.environment["IDEMPOTENCY_ENCRYPTION_KEYS"] = project.run(make_key).strip()
-    project.append(SETTINGS, GIVEN[page])
+    name = page.replace("-", "_")
+    # What the page takes its reader's settings to have already.
+    if (given := PAGES / f"{name}.settings").exists():
+        project.append(SETTINGS, given.read_text())
     project.add(each for each in examples(DOCS / f"{page}.rst") if each.section != "django-tenants")
-    run_tests(project, page.replace("-", "_"), "--no-migrations")
+    run_tests(project, name, "--no-migrations")
 
 
 def test_the_django_tenants_recipe_keeps_schemas_apart(project):
@@ -85,7 +74,7 @@ def test_the_django_tenants_recipe_keeps_schemas_apart(project):
 
 
 def test_no_python_example_is_left_out():
-    run = {README, *(DOCS / f"{page}.rst" for page in GIVEN)}
+    run = {README, *(DOCS / f"{page}.rst" for page in TESTED)}
     left_out = [
         (page.name, example.code)
         for page in [README, *DOCS.glob("*.rst")]

@@ -5,7 +5,6 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency import idempotent
-from django_idempotency.http import scopes
 from django_idempotency.models import IdempotencyKey
 from tests.factories import CompanyFactory, UserFactory
 from tests.testapp.api import is_replay, payments
@@ -58,7 +57,6 @@ def test_a_callable_that_gives_no_scope_is_an_error(send_as, scope):
 
 @pytest.mark.single
 def test_anonymous_callers_are_told_apart_by_credentials_that_are_not_stored(serve, caplog):
-    scopes._advise_a_scope.cache_clear()
     api = serve(idempotent(pay))
     callers = [{}, {"Authorization": "secret"}, {"X-API-Key": "secret"}, {"X-API-Key": "other"}]
     for expected in (False, True):

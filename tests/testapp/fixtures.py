@@ -4,6 +4,8 @@ import pytest
 from django.db import connections
 from django.urls import re_path
 
+from django_idempotency.core.reports import warn_once
+
 # Naming the apps spares each test the remaking of all permissions after its flush.
 COMMITS = pytest.mark.django_db(
     transaction=True,
@@ -50,3 +52,8 @@ def mode(request, monkeypatch):
 def committing(request, monkeypatch):
     """Those of them that really commit."""
     return _enter(request, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _warnings_not_yet_given():
+    warn_once.cache_clear()

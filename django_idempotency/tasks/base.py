@@ -1,28 +1,20 @@
-"""Celery: the entrance for tasks, and the purge as a task."""
+"""``IdempotentTask``: the entrance for Celery tasks."""
 
 from functools import partial
 from typing import Any, NoReturn
 from uuid import uuid4
 
 from asgiref.sync import iscoroutinefunction
-from celery import shared_task
 from celery.contrib.django.task import DjangoTask
 from celery.exceptions import Retry
 from celery.signals import worker_init
 from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency.calls.guard import GuardedCall
-from django_idempotency.core.purge import purge
 from django_idempotency.exceptions import KeyInFlight
 
 # How long a delivery that finds its key in flight stays away, in seconds.
 COME_BACK_AFTER = 2
-
-
-@shared_task(name="django_idempotency.tasks.purge_expired_keys")
-def purge_expired_keys() -> int:
-    """Delete expired keys on every database that holds any, and return how many."""
-    return purge().deleted
 
 
 class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
