@@ -1,16 +1,19 @@
-"""Where we reach into Django, DRF or asgiref: names with an underscore, closures and patches.
+"""Where we reach into Django and its libraries: names with an underscore, closures and patches.
 
 tests/test_compat.py checks each, so that a change there fails a test.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
+from inspect import signature
 from typing import IO, Any
 
 from asgiref.sync import AsyncToSync
 from django.db import DEFAULT_DB_ALIAS, transaction
+from django.http import HttpResponseBase
 
 
 def open_blocks(connection: Any) -> list[transaction.Atomic]:
@@ -90,6 +93,21 @@ def replace_stream(request: Any, stream: IO[bytes]) -> None:
 def has_parsed_form(request: Any) -> bool:
     """Whether ``request.POST`` and ``request.FILES`` are ready without reading the stream."""
     return hasattr(request, "_files")
+
+
+def csp_nonce(request: object) -> str:
+    """The nonce of django-csp or Django 6, or else nothing. Asking for it puts it in the policy."""
+    return str(getattr(request, "csp_nonce", getattr(request, "_csp_nonce", "")))
+
+
+def used_csp_nonce(request: object) -> str | None:
+    """The nonce, if the page has asked for it. Until then it is false."""
+    nonce = getattr(request, "_csp_nonce", None)
+    return str(nonce) if nonce else None
+
+
+def set_csp_nonce(request: Any, nonce: str) -> None:
+    request._csp_nonce = nonce
 
 
 def closers(response: Any) -> list[Callable[[], object]]:
@@ -174,3 +192,53 @@ def swap_sync_executor(executor: Executor) -> Executor:
     previous: Executor = AsyncToSync.executors.current
     AsyncToSync.executors.current = executor
     return previous
+
+
+def ninja_operations(callback: Any) -> list[Any]:
+    """The django-ninja operations that a URL pattern's view serves. It has them in a closure."""
+    views = (_captured(layer, "PathView.get_view.").get("self") for layer in layers(callback))
+    return next((view.operations for view in views if view), [])
+
+
+def is_ninja_page(callback: Any) -> bool:
+    """Whether this is django-ninja's schema, docs or root page, none of which writes."""
+    return any(
+        getattr(each, "__module__", "") == "ninja.openapi.views" for each in layers(callback)
+    )
+
+
+def ninja_operation_under(run: Any) -> Any:
+    """The operation, if this is its ``run()``, which is what ``decorate_view`` decorates."""
+    owners = (getattr(layer, "__self__", None) for layer in layers(run))
+    return next((owner for owner in owners if hasattr(owner, "_result_to_response")), None)
+
+
+def is_registered_with_ninja(function: object) -> bool:
+    return hasattr(function, "_ninja_operation")
+
+
+def offer_to_ninja(wrapper: Any, prepare: Callable[[Any], None]) -> None:
+    """Have django-ninja call ``prepare`` with the operation, if it makes one of this function."""
+    earlier = getattr(wrapper, "_ninja_contribute_to_operation", [])
+    wrapper._ninja_contribute_to_operation = [prepare, *earlier]
+    if "ninja" in sys.modules:  # It would look for the names of string annotations in our module.
+        with suppress(Exception):
+            wrapper.__signature__ = signature(wrapper, eval_str=True)
+
+
+def decorate_ninja_run(operation: Any, decorator: Callable[[Any], Any]) -> None:
+    """What ``decorate_view`` does, which lasts when ninja copies the operation."""
+    operation.run = decorator(operation.run)
+    operation._run_decorators = [*getattr(operation, "_run_decorators", ()), decorator]
+
+
+def ninja_response(operation: Any, request: Any, value: object, response: Any) -> HttpResponseBase:
+    """Put what a view returned through its response schema."""
+    response = response or operation.api.create_temporal_response(request)
+    return operation._result_to_response(request, value, response)  # type: ignore[no-any-return]
+
+
+def ninja_header_names(operation: Any) -> list[str]:
+    """The headers that the operation's function declares as parameters."""
+    headers = (model for model in operation.models if model.__ninja_param_source__ == "header")
+    return [name for model in headers for name in model.__ninja_flatten_map__]

@@ -1,5 +1,7 @@
 """Everything that this app raises, apart from ``ImproperlyConfigured``."""
 
+REUSE_ADVICE = "Repeat the original unchanged, or use a new key for a new operation."
+
 
 class IdempotencyError(Exception):
     """The base of this app's exceptions."""
@@ -49,10 +51,7 @@ class KeyReused(Refusal):
 
     status = 422
     code = "idempotency_key_reuse"
-    detail = (
-        "This idempotency key was already used for something different. "
-        "Repeat the original unchanged, or use a new key for a new operation."
-    )
+    detail = f"This idempotency key was already used for something different. {REUSE_ADVICE}"
 
 
 class ResponseNotKept(Refusal):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
@@ -66,6 +66,10 @@ class Claim(NamedTuple):
     # ATOMIC_REQUESTS has opened a transaction around this view. Unlike any other caller's, it
     # holds none of the work yet, so it may be committed or given up.
     in_request_transaction: bool = False
+    # What a retry must share with the first attempt besides its payload: digests, by a name that
+    # a refusal can show. They are kept apart from the fingerprint, so that rows from before one
+    # was asked for still match. A first attempt that gives None sets no condition.
+    conditions: Mapping[str, str | None] = {}
 
     @property
     def fingerprint(self) -> bytes | None:

@@ -26,6 +26,7 @@ DOTTED_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 class Options(NamedTuple):
     header: str | None = "Idempotency-Key"
     body_field: str | None = None
+    key: Callable[..., Any] | None = None
     required: bool = False
     methods: frozenset[str] = frozenset({"POST", "PUT", "PATCH", "DELETE"})
     scope: Callable[..., Any] | None = None
@@ -34,7 +35,9 @@ class Options(NamedTuple):
     wait: timedelta = timedelta(0)
     database: str | Callable[..., Any] | None = None
     ignore_fields: frozenset[str] = frozenset()
+    compare_headers: frozenset[str] = frozenset()
     rollback_statuses: frozenset[int] = frozenset({401, 408, 425, 429, *range(500, 600)})
+    commit_client_errors: bool = False
     reuse_status: int = 422
     replay_status: int | None = None
     error_response: Callable[..., Any] | None = None
@@ -47,6 +50,7 @@ class ViewOptions(TypedDict, total=False):
 
     header: str | None
     body_field: str | None
+    key: str | Callable[[Any], object] | None
     required: bool
     methods: Collection[str]
     scope: str | Callable[[Any], object] | None
@@ -55,7 +59,9 @@ class ViewOptions(TypedDict, total=False):
     wait: timedelta | float
     database: str | Callable[[Any], str] | None
     ignore_fields: Collection[str]
+    compare_headers: Collection[str]
     rollback_statuses: Collection[int]
+    commit_client_errors: bool
     reuse_status: int
     replay_status: int | None
     error_response: str | Callable[[Any, Any], HttpResponseBase] | None
@@ -151,10 +157,12 @@ FLAG = Rule("True or False", lambda v: _only(v, isinstance(v, bool)))
 CALLABLE = Rule("a sync callable or its dotted path", _callable)
 TEXT_OR_CALLABLE = Rule("a string, a sync callable or its dotted path", _text_or_callable)
 METHOD = Rule("an HTTP method", lambda v: _only(v, re.fullmatch("[A-Za-z]+", v)).upper())
+HEADER = Rule("a header name", lambda v: _only(v, re.fullmatch("[A-Za-z0-9-]+", v)))
 
 RULES = {
-    "header": Rule("a header name", lambda v: _only(v, re.fullmatch("[A-Za-z0-9-]+", v))).or_none(),
+    "header": HEADER.or_none(),
     "body_field": TEXT.or_none(),
+    "key": CALLABLE.or_none(),
     "required": FLAG,
     "methods": METHOD.many(),
     "scope": CALLABLE.or_none(),
@@ -165,7 +173,9 @@ RULES = {
     "wait": Rule("a timedelta or number of seconds, not negative", _duration),
     "database": TEXT_OR_CALLABLE.or_none(),
     "ignore_fields": TEXT.many(),
+    "compare_headers": HEADER.many(),
     "rollback_statuses": _status(100, 599).many(),
+    "commit_client_errors": FLAG,
     "reuse_status": _status(400, 499),
     "replay_status": _status(200, 299).or_none(),
     "error_response": CALLABLE.or_none(),
@@ -194,6 +204,16 @@ def clean(given: object, where: str, rules: Mapping[str, Rule] = RULES) -> dict[
             # The value stays out of the message: it may be an encryption key.
             raise ImproperlyConfigured(f"{where}: {name} must be {rules[name].expected}.") from None
     return cleaned
+
+
+def describe_retention(retention: timedelta) -> str:
+    if retention == FOREVER:
+        return "forever"
+    seconds = retention.total_seconds()
+    units = {"day": 86400, "hour": 3600, "minute": 60}
+    unit = next((name for name, size in units.items() if seconds % size == 0), "second")
+    count = seconds / units.get(unit, 1)
+    return f"{count:.12g} {unit}{'' if count == 1 else 's'}"
 
 
 @cache

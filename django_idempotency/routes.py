@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import timedelta
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -14,7 +14,8 @@ from django.views.generic import RedirectView
 from django_idempotency import compat
 from django_idempotency.http import placement
 from django_idempotency.http.guard import Guard
-from django_idempotency.options import FOREVER, Options
+from django_idempotency.http.placement import PROTECTION, Protection
+from django_idempotency.options import Options
 
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
 
@@ -25,29 +26,39 @@ class Endpoint(NamedTuple):
     method: str
     handler: Any
     view: Any = None
+    operation: Any = None  # Of django-ninja, whose function is the handler.
+    mounted: Protection | None = None  # What protect() says of this route.
 
     @classmethod
     def of_view(cls, view: Any, method: str) -> Endpoint:
         actions = getattr(view, "action_map", None) or {}
-        return cls(method, getattr(view, actions.get(method.lower(), method.lower()), None), view)
+        handler = getattr(view, actions.get(method.lower(), method.lower()), None)
+        return cls(method, handler, view, mounted=vars(view).get(PROTECTION))
 
     @classmethod
     def of_callback(cls, callback: Any, method: str) -> Endpoint:
         view_class: Any = getattr(callback, "view_class", None) or getattr(callback, "cls", None)
+        mounted = getattr(callback, PROTECTION, None)
+        for operation in compat.ninja_operations(callback):
+            if method in operation.methods:
+                return cls(method, operation.view_func, None, operation, mounted)
         if not hasattr(view_class, "http_method_names"):
-            return cls(method, callback)
+            return cls(method, callback, mounted=mounted)
         view = object.__new__(view_class)  # A project's __init__ is not for a check to run.
         vars(view).update(getattr(callback, "view_initkwargs", getattr(callback, "initkwargs", {})))
         if actions := getattr(callback, "actions", None):
             vars(view).update(action_map=actions, action=actions.get(method.lower()))
-        return cls.of_view(view, method)
+        return cls.of_view(view, method)._replace(mounted=mounted)
 
     @property
     def guard(self) -> Guard | None:
         """The first guard that a request meets."""
+        if self.operation:
+            return placement.own_guard(self.operation) or next(iter(self._protecting()), None)
         around: Sequence[Guard] = ()
         if self.handler and not self.has_misplaced_mixin and self._view_options() is not None:
             on_view = placement.guards_on(*self._dispatches(), type(self.view))
+            on_view += self._protecting()
             around = placement.guards_around(self.view, self.handler, on_view)
         return around[-1] if around else placement.handlers_guard(self.view, self.handler)
 
@@ -63,7 +74,8 @@ class Endpoint(NamedTuple):
     def protection(self) -> str:
         if options := self.options:
             return "required" if options.required else "optional"
-        is_deliberate = self.guard or self._view_options() is None
+        is_exempt = self.mounted and self.method in self.mounted.exempt
+        is_deliberate = is_exempt or self.guard or self._view_options() is None
         return "exempt" if is_deliberate else "unprotected"
 
     @property
@@ -74,6 +86,13 @@ class Endpoint(NamedTuple):
         """The decorators and functions that a request passes through."""
         for function in (*self._dispatches(), *placement.with_delegates(self.view, self.handler)):
             yield from compat.layers(function)
+
+    def _protecting(self) -> list[Guard]:
+        """The guard of protect(), if it can go after this view's authentication."""
+        fits = can_guard(self.operation) if self.operation else hasattr(self.view, "initial")
+        if fits and self.mounted and self.method not in self.mounted.exempt:
+            return [self.mounted.guard]
+        return []
 
     def _view_options(self) -> dict[str, Any] | None:
         try:
@@ -92,42 +111,52 @@ class Route(NamedTuple):
     callback: Callable[..., Any]
     endpoint: Endpoint
 
+    def matches(self, pattern: str) -> bool:
+        return any(fnmatchcase(name, pattern) for name in (self.name, self.path, self.view_name))
+
     def layers(self) -> list[Any]:
         return [*compat.layers(self.callback), *self.endpoint.layers()]
 
 
-def write_routes() -> list[Route]:
+def write_routes(patterns: Iterable[object] | None = None) -> list[Route]:
     """One for each URL pattern and each writing method that it accepts, in the URLconf's order."""
-    if not getattr(settings, "ROOT_URLCONF", None):
-        return []
-    return list(filter(_is_accepted, _walk(get_resolver().url_patterns, "", "")))
+    if patterns is None:
+        patterns = get_resolver().url_patterns if getattr(settings, "ROOT_URLCONF", None) else ()
+    return list(filter(_is_accepted, _walk(patterns, "", "")))
 
 
-def describe_retention(retention: timedelta) -> str:
-    if retention == FOREVER:
-        return "forever"
-    seconds = retention.total_seconds()
-    units = {"day": 86400, "hour": 3600, "minute": 60}
-    unit = next((name for name, size in units.items() if seconds % size == 0), "second")
-    count = seconds / units.get(unit, 1)
-    return f"{count:.12g} {unit}{'' if count == 1 else 's'}"
+def path_of(prefix: str, entry: URLPattern) -> str:
+    return simplify_regex(prefix + str(entry.pattern)).replace("\\.", ".")
+
+
+def can_guard(operation: Any) -> bool:
+    """Whether a django-ninja operation does its work when called, unlike one that streams."""
+    return not getattr(operation, "stream_format", None)
 
 
 def _walk(patterns: Iterable[object], prefix: str, namespaces: str) -> Iterator[Route]:
+    served: list[Any] = []
     for entry in patterns:
         if isinstance(entry, URLResolver):
             inner = f"{namespaces}{entry.namespace}:" if entry.namespace else namespaces
             yield from _walk(entry.url_patterns, prefix + str(entry.pattern), inner)
         elif isinstance(entry, URLPattern):  # Django's own checks report anything else.
-            path = simplify_regex(prefix + str(entry.pattern)).replace("\\.", ".")
-            name = namespaces + (entry.name or "")
-            for method in WRITES:
-                endpoint = Endpoint.of_callback(entry.callback, method)
-                yield Route(path, name, entry.lookup_str, entry.callback, endpoint)
+            view_name, methods, callback = entry.lookup_str, list(WRITES), entry.callback
+            if operations := compat.ninja_operations(callback):
+                # django-ninja repeats a path's pattern for each of its operations, in order.
+                operation = operations[served.count(operations) % len(operations)]
+                served.append(operations)
+                view_name = f"{operation.view_func.__module__}.{operation.view_func.__qualname__}"
+                methods = [method for method in WRITES if method in operation.methods]
+            elif compat.is_ninja_page(callback):
+                methods = []
+            path, name = path_of(prefix, entry), namespaces + (entry.name or "")
+            for method in methods:
+                yield Route(path, name, view_name, callback, Endpoint.of_callback(callback, method))
 
 
 def _is_accepted(route: Route) -> bool:
-    method, handler, view = route.endpoint
+    method, handler, view, *_ = route.endpoint
     if handler is None or (view is not None and method.lower() not in view.http_method_names):
         return False
     if getattr(handler, "__func__", None) is getattr(RedirectView, method.lower()):

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseBase
 
 from django_idempotency import compat
 from django_idempotency.core.claim import Result
@@ -13,9 +13,9 @@ from django_idempotency.exceptions import KeyMissing
 from django_idempotency.formats.requests import Body
 from django_idempotency.http import keys, responses
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard
+from django_idempotency.http.guard import Guard, Handler, verdict
 from django_idempotency.http.wrapping import decorator_for
-from django_idempotency.identity import Scope, clean_key
+from django_idempotency.identity import Scope
 from django_idempotency.options import CALLABLE, RULES, Options, clean, get_settings
 
 __all__ = ["once_per_event"]
@@ -27,6 +27,8 @@ class EventOptions(TypedDict, total=False):
     header: str
     body_field: str
     event_id: str | Callable[[Any], object]
+    verify: str | Callable[[Any], object]
+    required: bool
     methods: Collection[str]
     scope: str | Callable[[Any], object] | None
     retention: timedelta | float
@@ -51,6 +53,7 @@ def once_per_event(source: str, /, **options: Unpack[EventOptions]) -> Callable[
     """Handle each of the sender's events once, however often it is delivered.
 
     The event's id is in a ``header`` or a ``body_field``, or is given by ``event_id(request)``.
+    ``verify(request)`` checks the signature before anything else is done.
     """
     cleaned = clean(options, "@once_per_event", EVENT_RULES)
     if not source or not isinstance(source, str):
@@ -66,6 +69,7 @@ class EventGuard(Guard):
     def __init__(self, source: str, overrides: dict[str, Any]) -> None:
         self.source = source
         self.event_id = overrides.pop("event_id", None)
+        self.verify = overrides.pop("verify", None)
         super().__init__(overrides)
 
     def options(self, of_view: dict[str, Any] | None) -> Options:
@@ -73,17 +77,28 @@ class EventGuard(Guard):
         inherited: dict[str, Any] = {"database": get_settings().options.database}
         return EVENT_DEFAULTS._replace(**inherited | self.overrides)
 
+    def applies(self, request: HttpRequest, options: Options) -> bool:
+        # A view that relies on verify must not be reached without it, by any method.
+        return bool(self.verify) or request.method in options.methods
+
+    def serve(self, exchange: Exchange, options: Options, handler: Handler) -> HttpResponseBase:
+        if self.verify and not verdict("verify", self.verify(exchange.request)):
+            return HttpResponseBadRequest("The signature is not valid.", "text/plain")
+        return super().serve(exchange, options, handler)
+
     def reads_whole_body(self, exchange: Exchange) -> bool:
         # A webhook reads request.body to check its signature, unless its DRF parser streams.
         return compat.parser_streams(exchange.request) is not True
 
-    def key(self, exchange: Exchange, body: Body | None, options: Options) -> str:
+    def key(self, exchange: Exchange, body: Body | None, options: Options) -> str | None:
+        if exchange.raw.method not in options.methods:
+            return None
         if self.event_id is None:
             key = keys.find_key(exchange.raw, body, options)
             place = keys.places(options, " or ")
         else:
-            key, place = self._given_id(exchange.request), "it"
-        if key is None:
+            key, place = keys.from_callable(self.event_id, exchange.request, KeyMissing), "it"
+        if key is None and options.required:
             raise KeyMissing(f"This delivery has no event id in {place}. Send the event's id.")
         return key
 
@@ -98,20 +113,13 @@ class EventGuard(Guard):
         """Deliveries are not compared, because senders change an event's body between them."""
 
     def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
+        if self.verify:
+            return super().keep(exchange, options, response)
         responses.capture(response, 0)  # Nothing is kept, but a stream must run before the commit.
         return Result(b"", response.status_code)
 
     def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
-        # Send no content: the view does not run, so nothing has checked this delivery's signature.
+        # Without verify, nothing has checked this delivery's signature, so it gets no content.
+        if self.verify and result.payload:
+            return super().replay(exchange, options, result)
         return HttpResponse()
-
-    def _given_id(self, request: HttpRequest) -> str | None:
-        try:
-            given = self.event_id(request)
-        except (AttributeError, LookupError, ValueError, TypeError, RecursionError) as error:
-            # Anyone can post anything to a webhook, and this runs before the signature check.
-            raise KeyMissing(
-                f"No event id could be read from this delivery ({type(error).__name__}). "
-                "Send a well-formed event."
-            ) from error
-        return None if given is None else clean_key(given, "this delivery")

@@ -131,6 +131,7 @@ def test_rows_are_written_as_they_were(company, settings):
         rows = json.loads(text)
         for fields in (row["fields"] for row in rows if row["fields"]["key"] == "encrypted"):
             fields["result"] = len(fields["result"])  # Its nonce is random.
+            del fields["fingerprint"]  # Now encrypted too, as golden-2.json pins.
         return rows
 
     assert comparable(write_everything(company, settings)) == comparable(GOLDEN.read_text())

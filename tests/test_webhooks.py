@@ -92,7 +92,7 @@ def test_events_are_kept_35_days_whatever_the_settings_for_clients(serve, db, se
 
 @pytest.mark.single
 @pytest.mark.parametrize(
-    "options", [{}, {"header": "A", "body_field": "b"}, {"header": "A", "required": False}]
+    "options", [{}, {"header": "A", "body_field": "b"}, {"header": "A", "verify": True}]
 )
 def test_wrong_options_raise_on_loading(options):
     with pytest.raises(ImproperlyConfigured):

@@ -24,6 +24,7 @@ def check_configuration(**kwargs: Any) -> list[CheckMessage]:
         [
             *options.check_setting(),
             *(found for route in routes for found in options.check_route(route)),
+            *(found for route in routes for found in options.check_protect(route)),
             *options.check_idle_options(routes),
             *project.check_sqlite(),
             *project.check_routers(routes),

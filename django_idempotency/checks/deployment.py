@@ -11,8 +11,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency.checks.messages import PURGE_TASK, SETTING, message
 from django_idempotency.checks.options import guarded_routes
-from django_idempotency.options import get_settings
-from django_idempotency.routes import describe_retention, write_routes
+from django_idempotency.options import describe_retention, get_settings
+from django_idempotency.routes import write_routes
 
 SHORTEST_RETENTION = timedelta(days=3)
 

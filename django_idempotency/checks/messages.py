@@ -17,6 +17,7 @@ HINTS = {
     "E006": "List it first, as in class InvoiceViewSet(IdempotencyMixin, ModelViewSet).",
     "E007": "Remove transaction.atomic: the view and each of its steps are atomic already.",
     "E008": "Put @transaction.non_atomic_requests(using=...) on the view, for that database.",
+    "E009": "Write the route's path or name as 'manage.py idempotency_audit' shows it.",
     "W001": 'Add "transaction_mode": "IMMEDIATE" to the OPTIONS of that database.',
     "W002": "Add it to CORS_ALLOW_HEADERS, beside corsheaders.defaults.default_headers.",
     "W003": f'Add "{REPLAYED_HEADER}", "{EXPIRES_HEADER}" and "Retry-After" to '
@@ -30,6 +31,7 @@ HINTS = {
     "look new. If your keys and scopes never repeat between tenants, silence this check instead.",
     "W008": "Route django_idempotency to that database too, or give the database option to the "
     "views, functions and tasks that write there. If none does, silence this check.",
+    "W009": "Put @idempotent on it, under its authentication, or name it in exempt.",
     "W010": 'Add the task "django_idempotency.tasks.relay_outbox" to CELERY_BEAT_SCHEDULE. If cron '
     'or another scheduler runs it or "manage.py idempotency_relay", add '
     '"django_idempotency.W010" to SILENCED_SYSTEM_CHECKS.',

@@ -44,11 +44,28 @@ def check_route(route: Route) -> Iterator[CheckMessage]:
     # setting, and not again for every view.
     inherited = get_settings().options
     own = [value for value in options if value not in inherited]
-    yield from _check_paths([*own, getattr(endpoint.guard, "event_id", None)], where)
+    own += [getattr(endpoint.guard, name, None) for name in ("event_id", "verify")]
+    yield from _check_paths(own, where)
     if options.database != inherited.database:
         yield from _check_alias(options, where)
     if options.resumable:
         yield from _check_resumable(route, options)
+
+
+def check_protect(route: Route) -> Iterator[CheckMessage]:
+    endpoint = route.endpoint
+    if endpoint.mounted is None:
+        return
+    if (pattern := endpoint.mounted.exempt.get(endpoint.method)) and not route.matches(pattern):
+        text = f"Only the end of the exempt pattern {pattern!r} matches {route.path}."
+        yield message("E009", text, route.view_name)
+    with suppress(ImproperlyConfigured):  # Invalid options are reported as E002.
+        if endpoint.protection == "unprotected":
+            text = (
+                f"protect() has left {route.path} alone. It can put the key after authentication "
+                "only in a DRF view, or a django-ninja operation that does not stream."
+            )
+            yield message("W009", text, route.view_name)
 
 
 def check_idle_options(routes: list[Route]) -> Iterator[CheckMessage]:

@@ -92,7 +92,7 @@ def check_cors(routes: list[Route]) -> Iterator[CheckMessage]:
     for options in of_apis if guarded else [get_settings().options]:
         if options.header and not is_listed(options.header, conf.CORS_ALLOW_HEADERS):
             yield message("W002", f"Browsers on other origins may not send {options.header}.")
-        for header in (REPLAYED_HEADER, EXPIRES_HEADER):
+        for header in (REPLAYED_HEADER, EXPIRES_HEADER, "Retry-After"):
             if not is_listed(header, conf.CORS_EXPOSE_HEADERS):
                 yield message("W003", f"Browsers on other origins may not read {header}.")
                 break

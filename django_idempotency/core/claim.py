@@ -15,8 +15,15 @@ from django_idempotency.core.steps import Steps
 from django_idempotency.core.waiting import take_or_refuse
 from django_idempotency.databases import table_for
 from django_idempotency.databases.answers import Finished, Row
-from django_idempotency.exceptions import KeyInFlight, KeyReentered, KeyReused, Refusal
-from django_idempotency.formats import encryption
+from django_idempotency.exceptions import (
+    REUSE_ADVICE,
+    KeyInFlight,
+    KeyReentered,
+    KeyReused,
+    OperationAbandoned,
+    Refusal,
+)
+from django_idempotency.formats import encryption, fingerprints, journal
 from django_idempotency.identity import Claim
 
 T = TypeVar("T")
@@ -29,6 +36,10 @@ class Result(NamedTuple):
     status: int | None = None
     # Kept instead, if the database cannot take the payload. With None, that is an error.
     fallback: bytes | None = None
+
+
+# In place of a result: commit the work's writes, store nothing, and leave the key free.
+UNSTORED = Result(b"unstored")
 
 
 def run(
@@ -54,7 +65,7 @@ def run(
 
         if isinstance(answer, Finished):
             row = answer.row
-            _require_same_payload(claim, row)
+            _require_retry_of(row, claim)
             payload = encryption.unseal(row.result or b"", identity.id.bytes)
             value = replay(Result(payload, row.status))
             reports.replayed(identity)
@@ -64,10 +75,13 @@ def run(
         # commits both at once. An exception rolls both back, which frees the key.
         with Hold(claim, table, answer) as hold:
             if hold.row.journal:  # An earlier attempt committed some steps, and this one resumes.
-                _require_same_payload(claim, hold.row)
+                _require_retry_of(hold.row, claim)
             value, result = _as_operation(work, hold)
             if result is None or hold.wants_rollback():
                 hold.roll_back()
+                return value, None
+            if result is UNSTORED:
+                hold.free_key()
                 return value, None
             hold.finish(*result)
             table.connection.on_commit(partial(reports.completed, identity))
@@ -82,17 +96,29 @@ def run(
 
 def _as_operation(work: Callable[[Hold], T], hold: Hold) -> T:
     """Run the work so that it can use ``current_operation()``."""
+    key_id, database = hold.claim.identity.id, lambda: hold.claim.database
     if not hold.claim.resumable:
-        with Operation(hold.claim.identity.id, None):
+        with Operation(key_id, database, None):
             return work(hold)
-    with Steps(hold) as steps, Operation(hold.claim.identity.id, steps.take):
+    with Steps(hold) as steps, Operation(key_id, database, steps.take):
         outcome = work(hold)
     hold.require_key()  # The work may have caught KeyInFlight from a step. It must not commit.
     return outcome
 
 
-def _require_same_payload(claim: Claim, row: Row) -> None:
-    if row.fingerprint != claim.fingerprint:
+def _require_retry_of(row: Row, claim: Claim) -> None:
+    """Refuse the claim unless it may have the result, or the steps, that this row holds."""
+    key_id = claim.identity.id
+    if row.fingerprint == fingerprints.ABANDONED:
+        raise OperationAbandoned
+    if fingerprints.is_recovering(row.fingerprint):
+        raise KeyInFlight
+    for name, first in journal.notes(row.steps, key_id).get("conditions", {}).items():
+        if claim.conditions.get(name, first) != first:
+            raise KeyReused(
+                f"This idempotency key was already used with another {name}. {REUSE_ADVICE}"
+            )
+    if fingerprints.load(row.fingerprint, key_id) != claim.fingerprint:
         raise KeyReused
 
 

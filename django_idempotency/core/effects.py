@@ -1,4 +1,4 @@
-"""Noticing what work has done in its transaction. Only steps and forms need to know."""
+"""Noticing what work has done in its transaction. A step must know this before it commits."""
 
 from collections.abc import Callable
 from typing import Any, Self

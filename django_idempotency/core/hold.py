@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from django.db import DatabaseError, InterfaceError, transaction
@@ -17,8 +17,9 @@ from django_idempotency.databases import Table
 from django_idempotency.databases.answers import END_OF_TIME, Row, Settings, Taken
 from django_idempotency.databases.table import MAX_VALUE_BYTES
 from django_idempotency.exceptions import KeyInFlight, UnsupportedValue
-from django_idempotency.formats import encryption, journal
+from django_idempotency.formats import encryption, fingerprints, journal
 from django_idempotency.identity import Claim
+from django_idempotency.options import get_settings
 
 
 class Hold:
@@ -38,6 +39,22 @@ class Hold:
         self._rollback.stop_listening()
         self.table.let_go(self.claim.identity.id)
         self._block.__exit__(*exception)
+
+    @cached_property
+    def fingerprint(self) -> bytes | None:
+        """What goes in that column. Recovery sets this to its marks."""
+        if self.row.journal:
+            return self.row.fingerprint
+        return fingerprints.dump(self.claim.fingerprint, self.claim.identity.id)
+
+    def journal(self) -> str:
+        """The committed steps, or else a new journal with the operation's notes."""
+        claim, notes = self.claim, dict[str, Any]()
+        if conditions := {name: value for name, value in claim.conditions.items() if value}:
+            notes["conditions"] = conditions
+        if claim.resumable and claim.retention != get_settings().options.retention:
+            notes["retention"] = claim.retention.days, claim.retention.seconds
+        return self.row.journal or journal.begin(claim.identity.id, notes)
 
     @property
     def is_lost(self) -> bool:
@@ -59,6 +76,11 @@ class Hold:
     def roll_back(self) -> None:
         self.connection.needs_rollback = True
 
+    def free_key(self) -> None:
+        """Let the work's writes commit, with no result. Committed steps keep their row."""
+        if not self.row.journal:
+            self.table.discard(self.claim.identity)
+
     def require_room(self, value: bytes | str) -> None:
         if not self.table.has_room_for(value):
             raise UnsupportedValue(
@@ -73,9 +95,9 @@ class Hold:
             self.require_room(result)
         elif not self.table.has_room_for(result):
             result = encryption.seal(fallback, self.claim.identity.id.bytes)
-        now, steps = timezone.now(), journal.without_results(self.row.journal)
+        now, steps = timezone.now(), journal.without_results(self.journal())
         expires_at = _later(now, self.claim.retention)
-        self._save(Row(self.claim.fingerprint, status, result, now, expires_at, steps))
+        self._save(Row(self.fingerprint, status, result, now, expires_at, steps))
 
     def blocks_to_commit(self) -> list[Atomic]:
         """The blocks that a commit must leave, outermost first. Empty if we may not commit."""
@@ -94,7 +116,7 @@ class Hold:
         ``first``. The work then goes on under those that ``carried`` gives after the commit.
         """
         blocks, before = self.blocks_to_commit(), self.row.journal
-        self._save(Row(self.claim.fingerprint, steps=steps))
+        self._save(Row(self.fingerprint, steps=steps))
         take_again = partial(self._take_again, blocks, first, carried)
         try:
             # Leave the blocks through Django. A raw COMMIT would not run the on_commit hooks.
@@ -131,7 +153,7 @@ class Hold:
         self.table.restore(settings)
         # A duplicate may have had the row in between, and moved the operation on.
         is_unmoved = row and row.journal in expected and not row.is_finished(timezone.now())
-        if row and is_unmoved and (not row.journal or row.fingerprint == self.claim.fingerprint):
+        if row and is_unmoved and (not row.journal or row.fingerprint == self.fingerprint):
             self.row, self._mark = row, mark
 
     def _save(self, row: Row) -> None:

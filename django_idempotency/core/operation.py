@@ -33,6 +33,12 @@ def current_operation() -> Operation:
     return operation
 
 
+def current_database() -> str | None:
+    """The alias of the running operation, if there is one."""
+    operation = _current.get(None)
+    return operation._database() if operation and operation._is_running else None
+
+
 class Operation:
     """One attempt at an operation. Get it from ``current_operation()``."""
 
@@ -40,10 +46,14 @@ class Operation:
     _step_names: tuple[str, ...] = ()
 
     def __init__(
-        self, key_id: UUID | None, take_step: Callable[[str, Callable[[], Any]], Any] | None
+        self,
+        key_id: UUID | None,
+        database: Callable[[], str],
+        take_step: Callable[[str, Callable[[], Any]], Any] | None,
     ) -> None:
         """``key_id`` is ``None`` if no key was sent, and ``take_step`` unless it is resumable."""
         self._id = key_id
+        self._database = database
         self._take_step = take_step
 
     def __enter__(self) -> None:

@@ -97,7 +97,7 @@ class Steps(Effects):
         return lasting | {n: v for n, v in wanted.items() if lasting.get(n) != latest.get(n)}
 
     def _journal_with(self, name: str, payload: bytes) -> str:
-        steps = journal.add(self.hold.row.journal, self.hold.claim.identity.id, name, payload)
+        steps = journal.add(self.hold.journal(), self.hold.claim.identity.id, name, payload)
         self.hold.require_room(steps)
         return steps
 

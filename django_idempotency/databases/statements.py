@@ -1,6 +1,7 @@
-"""What a statement does, as far as its text can tell. Only steps and forms ask."""
+"""What a statement does, as far as its text can tell."""
 
 import re
+from typing import Any
 
 # Quoted text and comments, in which a keyword or a semicolon means nothing.
 INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$""", re.DOTALL)
@@ -17,6 +18,7 @@ LOCKING_CLAUSE = re.compile(
 CLAIM = re.compile(
     r"(SET STATEMENT .*? FOR )?(INSERT INTO|SELECT( .*? FROM)?) `?django_idempotency_(key|take)"
 )
+ROLLBACK_TO = re.compile(r"ROLLBACK TO SAVEPOINT .(\w+)")
 SETS = re.compile(r"(^|;)\s*SET\s|set_config", re.IGNORECASE)
 
 
@@ -32,6 +34,20 @@ def is_write(sql: str) -> bool:
         WRITING_CLAUSE.search(code) if word == "WITH" else word not in HARMLESS
         for word in FIRST_WORD.findall(code)
     )
+
+
+def wrote(sql: str, cursor: Any) -> bool:
+    """Whether a statement that has just run changed anything. The usual ones are quick to judge."""
+    if sql.startswith(("SELECT", "SAVEPOINT", "RELEASE")):
+        return False
+    # With RETURNING, SQLite counts rows only as they are fetched.
+    if sql.startswith(("UPDATE", "DELETE")) and "RETURNING" not in sql:
+        return bool(cursor.rowcount)
+    return not is_claim(sql) and (sql.startswith("INSERT") or is_write(sql))
+
+
+def savepoint_rolled_back(sql: str) -> str | None:
+    return match[1] if (match := ROLLBACK_TO.match(sql)) else None
 
 
 def is_lock(sql: str) -> bool:

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from django.apps import apps
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, ProgrammingError, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Length
 from django.utils import timezone
 
+from django_idempotency import compat
 from django_idempotency.databases.answers import Busy, Finished, Row, Settings, Taken, Trace
 from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import Claim, Identity, printable
@@ -138,6 +139,11 @@ class Table:
             keys.update(**values)
         return True
 
+    def discard(self, identity: Identity) -> None:
+        """Delete the locked row. If the work has set a role that may not, it stays, and is free."""
+        with suppress(ProgrammingError), transaction.atomic(using=self.connection.alias):
+            compat.delete_rows(self.keys().filter(id=identity.id))
+
     def has_room_for(self, value: bytes | str) -> bool:
         """Whether ``save`` can write a result or a journal of this size."""
         return len(value) <= MAX_VALUE_BYTES
@@ -197,6 +203,10 @@ class Table:
 
     def read(self, identity: Identity) -> Row | None:
         return _first(self.keys().filter(id=identity.id))
+
+    def has_other_endpoint(self, identity: Identity) -> bool:
+        stored = self.keys().filter(id=identity.id).values_list("endpoint", flat=True)
+        return any(endpoint != printable(identity.endpoint) for endpoint in stored)
 
     def keys(self) -> QuerySet[IdempotencyKey]:
         return QuerySet(key_model(), using=self.connection.alias)

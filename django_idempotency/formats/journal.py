@@ -1,10 +1,17 @@
-"""The ``steps`` column: a JSON object from each committed step's name to its sealed result."""
+"""The ``steps`` column: a JSON object from each committed step's name to its sealed result.
+
+No step has an empty name, so that entry holds the operation's notes: its conditions, and its
+retention for recovery to use. Most rows have none.
+"""
 
 import base64
 import json
+from typing import Any
 from uuid import UUID
 
 from django_idempotency.formats import encryption
+
+NOTES = ""
 
 
 def add(journal: str, key_id: UUID, name: str, payload: bytes) -> str:
@@ -19,9 +26,18 @@ def find(journal: str, key_id: UUID, name: str) -> bytes:
 
 
 def names(journal: str) -> list[str]:
-    return list(json.loads(journal or "{}"))
+    return [name for name in json.loads(journal or "{}") if name != NOTES]
+
+
+def begin(key_id: UUID, notes: dict[str, Any]) -> str:
+    return add("", key_id, NOTES, json.dumps(notes).encode()) if notes else ""
+
+
+def notes(journal: str, key_id: UUID) -> dict[str, Any]:
+    has_notes = journal and json.loads(journal).get(NOTES)
+    return json.loads(find(journal, key_id, NOTES)) if has_notes else {}
 
 
 def without_results(journal: str) -> str:
-    """What a finished operation keeps: only the names, for support staff to read."""
-    return journal and json.dumps(dict.fromkeys(names(journal)))
+    """What a finished operation keeps: its notes, and the names for support staff to read."""
+    return journal and json.dumps(json.loads(journal) | dict.fromkeys(names(journal)))

@@ -35,18 +35,21 @@ FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 DEFAULT_TYPES = ("text/plain", FORM, "")
 
 
-def read_body(exchange: Exchange, key_field: str | None) -> Body:
+def read_body(exchange: Exchange, key_field: str | None, has_other_key: bool = True) -> Body:
+    """If only ``key_field`` can give the key, a JSON object is searched whatever its type says."""
     request = exchange.raw
     if (source := compat.unread_body(request)) is None:
         return _already_parsed(exchange)
     stream, size = streams.rewindable(request, source)
     media_type, charset = request.content_type or "", request.encoding
     try:
-        if key_field and media_type in DEFAULT_TYPES and _is_object_with(stream, key_field):
-            media_type = "application/json"  # The view may read it as JSON, so look for the key.
+        is_json = media_type == "application/json" or media_type.endswith("+json")
+        may_be_json = media_type in DEFAULT_TYPES if has_other_key else media_type != MULTIPART
+        if key_field and may_be_json and not is_json and _is_object_with(stream, key_field):
+            media_type, is_json = "application/json", True  # The view may read it as that.
         if media_type == MULTIPART:  # Django's parser stops as soon as it reaches a limit.
             return _form(*MultiPartParser(request.META, stream, [_Digester()], charset).parse())
-        if media_type not in ("application/json", FORM) and not media_type.endswith("+json"):
+        if not is_json and media_type != FORM:
             return _unparsed(None, "", stream)
         allowed = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         if allowed is None or size <= allowed:

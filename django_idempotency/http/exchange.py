@@ -5,19 +5,66 @@ A framework that authenticates or renders by itself gets a subclass.
 
 from typing import Any, cast
 
-from django.http import HttpRequest, HttpResponseBase
+from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
+from django.http import Http404, HttpRequest, HttpResponseBase
+from django.http.multipartparser import MultiPartParserError
 from django.utils.datastructures import MultiValueDict
 
 from django_idempotency import compat
+
+# The exceptions that Django answers with a 4xx.
+STATUSES = {
+    PermissionDenied: 403,
+    Http404: 404,
+    BadRequest: 400,
+    MultiPartParserError: 400,
+    SuspiciousOperation: 400,
+}
+# Those of DRF and django-ninja that carry a status. Another API's error may have one too.
+WITH_STATUS = {"rest_framework.exceptions", "ninja.errors"}
+
+
+def status_of(error: Exception) -> int | None:
+    """The status with which a framework answers this exception, if it is one of their own."""
+    for kind in type(error).__mro__:
+        if kind in STATUSES:
+            return STATUSES[kind]
+        if kind.__module__ in WITH_STATUS:
+            return getattr(error, "status_code", None)
+    return None
 
 
 class Exchange:
     """For a plain Django view."""
 
+    # Whether an exception from the view rolls back the transaction of ATOMIC_REQUESTS.
+    errors_roll_back_request = True
+
     def __init__(self, request: HttpRequest, view: Any = None) -> None:
         self.request: Any = request  # As the view gets it, and so as users' callables do.
         self.raw = request  # Django's own, which a framework may have wrapped.
         self.view = view
+
+    @property
+    def route(self) -> str:
+        """The endpoint for a warning to name: the URL pattern, which has no ids in it."""
+        match = self.raw.resolver_match
+        return f"{self.raw.method} {f'/{match.route}' if match else self.raw.path}"
+
+    def caller(self) -> Any:
+        """Whom the framework has authenticated, or ``None``."""
+        user = getattr(self.request, "user", None)
+        return user if getattr(user, "is_authenticated", True) else None
+
+    def respond(self, returned: object) -> HttpResponseBase:
+        """The response, from what the view returned."""
+        if not isinstance(returned, HttpResponseBase):
+            raise TypeError(f"The view gave a {type(returned).__name__}, not a response.")
+        return returned
+
+    def handle(self, error: Exception) -> HttpResponseBase:
+        """The response of the project's exception handler. This raises if there is none."""
+        raise error
 
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
         """The data and files, for when something has already used up the request's stream."""
@@ -42,6 +89,14 @@ class APIExchange(Exchange):
 
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
         return super().parsed_body() or compat.parsed_by_drf(self.request)
+
+    def handle(self, error: Exception) -> HttpResponseBase:
+        try:
+            return cast(HttpResponseBase, self.view.handle_exception(error))
+        except Exception:
+            # DRF will catch this and ask again. A handler that reports errors must not run twice.
+            self.view.handle_exception = super().handle
+            raise
 
     def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
         view = self.view

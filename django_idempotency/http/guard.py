@@ -15,17 +15,25 @@ from django.http import HttpRequest, HttpResponseBase
 from django_idempotency import compat
 from django_idempotency.core import claim, reports
 from django_idempotency.core.bridge import async_to_sync, sync_to_async
-from django_idempotency.core.claim import Result
+from django_idempotency.core.claim import UNSTORED, Result
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.operation import Operation
 from django_idempotency.core.steps import run_atomically
-from django_idempotency.databases import write_alias
-from django_idempotency.exceptions import KeyInFlight, KeyInvalid, KeyMissing, Refusal
+from django_idempotency.databases import table_for, write_alias
+from django_idempotency.exceptions import (
+    REUSE_ADVICE,
+    KeyInFlight,
+    KeyInvalid,
+    KeyMissing,
+    KeyReused,
+    Refusal,
+)
 from django_idempotency.formats.requests import Body, fingerprint
 from django_idempotency.http import errors, keys, responses
 from django_idempotency.http.bodies import read_body, refuse_if_too_large
+from django_idempotency.http.differences import Watch
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.scopes import scope_of
+from django_idempotency.http.scopes import conditions_of, scope_of
 from django_idempotency.identity import NO_SCOPE, Claim, Scope, identify
 from django_idempotency.options import Options, get_settings
 
@@ -33,6 +41,7 @@ Handler = Callable[[], HttpResponseBase]
 
 # On a request while its view runs: the options of its claim, by kind.
 CLAIMS = "_idempotency_claims"
+OTHER_ENDPOINT = f"This idempotency key was already used on another method or path. {REUSE_ADVICE}"
 
 
 class Guard:
@@ -42,14 +51,17 @@ class Guard:
         self.overrides = overrides
         # True for the mixin and a bare @idempotent. If the view has another guard, that is used.
         self.gives_way = type(self) is Guard and not overrides
+        self.scopes_by_caller = self.kind == "request" and not overrides.get("scope")
 
     def options(self, of_view: dict[str, Any] | None) -> Options:
         """The guard's own options, over the view's, over the setting."""
         options = get_settings().options
         if of_view or self.overrides:
             options = options._replace(**(of_view or {}) | self.overrides)
-        if not options.header and not options.body_field:
-            raise ImproperlyConfigured("An idempotency key needs a header or a body_field.")
+        if not (options.header or options.body_field or options.key):
+            raise ImproperlyConfigured(
+                "An idempotency key needs a header or a body_field, or a key callable."
+            )
         return options
 
     def serve(self, exchange: Exchange, options: Options, handler: Handler) -> HttpResponseBase:
@@ -61,7 +73,7 @@ class Guard:
             if options.body_field and self.reads_whole_body(exchange):
                 refuse_if_too_large(exchange.raw)  # Before we search it for the key.
             try:
-                body = read_body(exchange, options.body_field) if options.body_field else None
+                body = self.body_to_search(exchange, options)
                 key = self.key(exchange, body, options)
             except (KeyMissing, KeyInvalid) as error:
                 reports.refused(identify(self.kind, NO_SCOPE, "", self.endpoint(exchange)), error)
@@ -101,8 +113,23 @@ class Guard:
         """Whether the view gets at its body by ``request.body``, so that Django's limit applies."""
         return compat.parser_streams(exchange.request) is False
 
+    def body_to_search(self, exchange: Exchange, options: Options) -> Body | None:
+        # For a key callable too, which may use up the stream that the fingerprint needs.
+        if options.body_field or options.key:
+            return read_body(exchange, options.body_field, keys.has_header(exchange.raw, options))
+        return None
+
+    def is_from_form(self, request: HttpRequest) -> bool:
+        return request.META.get("HTTP_SEC_FETCH_MODE") == "navigate"
+
     def key(self, exchange: Exchange, body: Body | None, options: Options) -> str | None:
-        key = keys.find_key(exchange.raw, body, options)
+        request, key = exchange.raw, None
+        if body and self.is_from_form(request):
+            # A browser may add a header of its own, which is new for each submission.
+            key = keys.find_key(request, body, options._replace(header=None))
+        key = key or keys.find_key(request, body, options)
+        if key is None and options.key:
+            key = keys.from_callable(options.key, exchange.request, KeyInvalid)
         if key is None and options.required:
             raise keys.missing(options)
         return key
@@ -123,10 +150,22 @@ class Guard:
 
     def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
         """What to store for a rendered response."""
-        return responses.capture(response, options.max_response_bytes)
+        return responses.capture(response, options.max_response_bytes, exchange.raw)
 
     def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
-        return responses.rebuild(result, options.replay_status)
+        return responses.rebuild(result, options.replay_status, exchange.raw)
+
+    def is_rejection(self, exchange: Exchange, response: HttpResponseBase, hold: Hold) -> bool:
+        """Whether this response, if the view wrote nothing, leaves the key free."""
+        return False
+
+    def refuse(
+        self, exchange: Exchange, options: Options, error: Refusal, claim: Claim
+    ) -> HttpResponseBase:
+        is_other_payload = error.detail == KeyReused.detail
+        if is_other_payload and table_for(claim.database).has_other_endpoint(claim.identity):
+            error.detail = OTHER_ENDPOINT
+        return errors.refuse(exchange.request, error, options)
 
     def _require_same_options(self, claimed: Options, options: Options) -> None:
         for name in self.overrides.keys() - {"required", "methods"}:
@@ -141,8 +180,11 @@ class Guard:
     ) -> HttpResponseBase:
         # Fingerprint first: a scope or database callable may consume the request's body.
         payload = self.fingerprint(exchange, body, options)
-        identity = identify(self.kind, self.scope(exchange, options), key, self.endpoint(exchange))
-        database = _database(exchange, options)
+        scope, endpoint = self.scope(exchange, options), self.endpoint(exchange)
+        identity, database = identify(self.kind, scope, key, endpoint), _database(exchange, options)
+        if spelling := keys.literal_spelling(exchange.raw, options, key):
+            older = identify(self.kind, scope, spelling, endpoint)
+            identity = older if table_for(database).read(older) else identity
         request = Claim(
             identity,
             payload,
@@ -151,6 +193,7 @@ class Guard:
             options.wait,
             options.resumable,
             _is_atomic_request(exchange.raw, database),
+            conditions_of(exchange, options, scope, identity.id),
         )
         work = partial(self.work, exchange, options, handler)
         try:
@@ -162,7 +205,9 @@ class Guard:
             # 500, except for KeyInFlight, which a retry can cure.
             if error._identity is not identity and not isinstance(error, KeyInFlight):
                 raise
-            return errors.refuse(exchange.request, error, options)
+            return self.refuse(exchange, options, error, request)
+        if isinstance(response, Exception):  # It was held back until the transaction had ended.
+            raise response
         if expires_at:
             response[responses.EXPIRES_HEADER] = format_date_time(expires_at.timestamp())
         exchange.mark_final(response)
@@ -170,31 +215,37 @@ class Guard:
 
     def work(
         self, exchange: Exchange, options: Options, handler: Handler, hold: Hold
-    ) -> tuple[HttpResponseBase, Result | None]:
-        """Run the view. Gives its response, and what to store; ``None`` rolls back."""
+    ) -> tuple[HttpResponseBase | Exception, Result | None]:
+        """Run the view. Gives its response or exception, and what to store; ``None`` rolls back."""
         claims = vars(exchange.raw).setdefault(CLAIMS, {})
         claims[self.kind] = options
-        try:
-            response = handler()
-        finally:
-            del claims[self.kind]
-        if not isinstance(response, HttpResponseBase):
-            raise TypeError(f"The view gave a {type(response).__name__}, not a response.")
-        response = exchange.finalize(response)
-        if (
-            response.status_code in options.rollback_statuses
-            or hold.is_lost
-            or hold.wants_rollback()
-            # A view that caught a database error may answer with an error, but not a success.
-            or (response.status_code >= 400 and hold.is_broken())
-        ):
-            return response, None
-        response = responses.render(response)
-        return response, self.keep(exchange, options, response)
+        with Watch(exchange, options, hold) as watch:
+            try:
+                returned = handler()
+            except Exception as error:
+                return watch.after_exception(error)
+            finally:
+                del claims[self.kind]
+            response = exchange.finalize(exchange.respond(returned))
+            if (
+                response.status_code in options.rollback_statuses
+                or hold.is_lost
+                or hold.wants_rollback()
+                # A view that caught a database error may answer with an error, but not a success.
+                or (response.status_code >= 400 and hold.is_broken())
+            ):
+                return response, watch.after_error(response.status_code)
+            response = responses.render(response)
+            if self.is_rejection(exchange, response, hold) and not (
+                watch.count() or hold.row.journal
+            ):
+                return response, None if hold.is_broken() else UNSTORED
+            watch.check_cookies(response)
+            return response, self.keep(exchange, options, response)
 
     def _replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
-        if options.authorize_replay:
-            _require_permission(options.authorize_replay(exchange.request))
+        if not may_replay(exchange, options):
+            raise PermissionDenied("You may not see the result of this operation.")
         response = self.replay(exchange, options, result)
         response[responses.REPLAYED_HEADER] = "true"
         return response
@@ -206,19 +257,24 @@ PLAIN_GUARD = Guard({})
 def _unprotected(exchange: Exchange, options: Options) -> AbstractContextManager[object]:
     if vars(exchange.raw).get(CLAIMS):  # A guard further out protects this request.
         return nullcontext()
-    return Operation(None, partial(_step, exchange, options) if options.resumable else None)
+    database = partial(_database, exchange, options)
+    return Operation(None, database, partial(_step, database) if options.resumable else None)
 
 
-def _step(exchange: Exchange, options: Options, name: str, call: Callable[[], Any]) -> Any:
+def _step(database: Callable[[], str], name: str, call: Callable[[], Any]) -> Any:
     """With no key there is nowhere to record a step, so it only runs."""
-    return run_atomically(name, call, _database(exchange, options), bytes)[0]
+    return run_atomically(name, call, database(), bytes)[0]
 
 
-def _require_permission(allowed: object) -> None:
-    if isawaitable(allowed):  # It would count as true.
-        raise ImproperlyConfigured("authorize_replay must give its answer, not an awaitable.")
-    if not allowed:
-        raise PermissionDenied("You may not see the result of this operation.")
+def may_replay(exchange: Exchange, options: Options) -> bool:
+    ask = options.authorize_replay
+    return not ask or verdict("authorize_replay", ask(exchange.request))
+
+
+def verdict(option: str, answer: object) -> bool:
+    if isawaitable(answer):  # It would count as true.
+        raise ImproperlyConfigured(f"{option} must give its answer, not an awaitable.")
+    return bool(answer)
 
 
 def _database(exchange: Exchange, options: Options) -> str:

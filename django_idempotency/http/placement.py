@@ -1,20 +1,22 @@
 """The one rule for which guard and options a view gets.
 
-A guard is put either on a handler, by a decorator, or on a whole view, by the mixin or by a
-decorator on ``dispatch``. Requests follow this rule, and ``routes`` asks it to describe them.
+A guard is put either on a handler, by a decorator, or on a whole view, by the mixin, a decorator
+on ``dispatch`` or ``protect()``. Requests follow this rule, and ``routes`` asks it about them.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.views import View
 
 from django_idempotency import compat
 from django_idempotency.http.guard import Guard
-from django_idempotency.options import clean
+from django_idempotency.options import Options, clean
 
 # The attribute by which a function, a decorator or the mixin says that it brings a guard.
 GUARD = "idempotency_guard"
+# The one by which protect() marks a route's view, and each request that comes by that route.
+PROTECTION = "idempotency_protection"
 
 # The frameworks' own handlers that do nothing but call another, which may be the guarded one.
 DRF_DELEGATES = {"post": "create", "put": "update", "patch": "partial_update", "delete": "destroy"}
@@ -25,6 +27,24 @@ DELEGATES = {
 }
 
 
+class ProtectionGuard(Guard):
+    """The guard of ``protect()``. Unlike a decorator's, its options go under the view's own."""
+
+    def __init__(self, defaults: dict[str, Any]) -> None:
+        super().__init__({})
+        # Nobody wrote these views for a transaction.
+        self.defaults, self.gives_way = {"commit_client_errors": True} | defaults, True
+
+    def options(self, of_view: dict[str, Any] | None) -> Options:
+        return super().options(self.defaults | (of_view or {}))
+
+
+class Protection(NamedTuple):
+    guard: ProtectionGuard
+    # The exempt methods. Each has its pattern, if protect() could match only the end of that.
+    exempt: dict[str, str]
+
+
 def guards_around(view: object, handler: Any, on_view: Sequence[Guard]) -> Sequence[Guard]:
     """Which of the guards on a whole view go around this handler. The last one goes outermost.
 
@@ -32,12 +52,18 @@ def guards_around(view: object, handler: Any, on_view: Sequence[Guard]) -> Seque
     """
     if particular := [guard for guard in on_view if not guard.gives_way]:
         return particular
-    return () if handlers_guard(view, handler) else on_view[-1:]
+    own = [guard for guard in on_view if not isinstance(guard, ProtectionGuard)]
+    return () if handlers_guard(view, handler) else (own or on_view)[-1:]
 
 
 def handlers_guard(view: object, handler: Any) -> Guard | None:
     """The guard of a decorator on the handler, or on one that it passes the request on to."""
     return next(iter(guards_on(*with_delegates(view, handler))), None)
+
+
+def own_guard(operation: Any) -> Guard | None:
+    """The guard that the project has put on a django-ninja operation."""
+    return next(iter(guards_on(operation.run, operation.view_func)), None)
 
 
 def guards_on(*functions: Any) -> list[Guard]:

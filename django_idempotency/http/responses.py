@@ -17,22 +17,28 @@ from django_idempotency.http.streams import CHUNK_BYTES, IN_MEMORY_BYTES
 
 REPLAYED_HEADER = "Idempotent-Replayed"
 EXPIRES_HEADER = "Idempotency-Expires"
+# Stored among the headers and never sent: the CSP nonce that a page's inline scripts carry.
+NONCE_HEADER = "Idempotency-CSP-Nonce"
 
 # Past this much a stream is taken to be endless, and the rest of it runs after the commit.
 DRAIN_LIMIT = 1024**3
 
 
-def capture(response: Any, limit: int) -> Result:
+def capture(response: Any, limit: int, request: object = None) -> Result:
     """What to store. The response can still be sent afterwards."""
     body = _streamed_body(response, limit) if response.streaming else response.content
     if body is None or len(body) > limit:
         return Result(stored.NOT_KEPT, response.status_code)
     headers = [header for header in response.items() if header[0].lower() != "set-cookie"]
+    if nonce := compat.used_csp_nonce(request):
+        headers.append((NONCE_HEADER, nonce))
     payload = stored.dump(str(response.reason_phrase), headers, body)
     return Result(payload, response.status_code, fallback=stored.NOT_KEPT)
 
 
-def rebuild(result: Result, replay_status: int | None = None) -> HttpResponse:
+def rebuild(
+    result: Result, replay_status: int | None = None, request: object = None
+) -> HttpResponse:
     if result.payload == stored.NOT_KEPT:
         raise ResponseNotKept(original_status=result.status)
     reason: str | None
@@ -43,7 +49,10 @@ def rebuild(result: Result, replay_status: int | None = None) -> HttpResponse:
     response = HttpResponse(body, status=status, reason=reason, content_type="")
     del response["Content-Type"]
     for name, value in headers:
-        response[name] = value
+        if name != NONCE_HEADER:
+            response[name] = value
+        elif request:  # The middleware will now allow the scripts of the stored page.
+            compat.set_csp_nonce(request, value)
     return response
 
 

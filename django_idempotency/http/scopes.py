@@ -1,5 +1,8 @@
-"""Whose key a request carries."""
+"""Whose key a request carries, and what else its retries must share with it."""
 
+from uuid import UUID
+
+from django.conf import settings
 from django.db.models import Model
 
 from django_idempotency.core.reports import warn_once
@@ -12,15 +15,16 @@ from django_idempotency.options import Options
 def scope_of(exchange: Exchange, options: Options) -> Scope:
     if options.scope:
         return Scope.of(options.scope(exchange.request))
-    user = getattr(exchange.request, "user", None)
-    if user is not None and getattr(user, "is_authenticated", True):
-        if isinstance(user, Model):
-            return Scope.of(user)
-        # A stateless user, such as one made from a JWT.
-        return Scope("user", Scope.of(getattr(user, "pk", None)).text)
+    if (caller := exchange.caller()) is not None:
+        if isinstance(caller, Model):
+            return Scope.of(caller)
+        if isinstance(caller, str):  # django-ninja's request.auth is often the secret itself.
+            return Scope("auth", f"auth:{digest('auth', caller).hex()[:32]}")
+        # A stateless user, such as one made from a JWT, or else an id.
+        return Scope("user", Scope.of(getattr(caller, "pk", caller)).text)
     warn_once(
         "An anonymous caller sent an idempotency key. Such callers are told apart only by their "
-        "Authorization and X-API-Key headers, and otherwise share one scope. Set the scope option."
+        "Authorization and X-API-Key headers and their session cookie. Set the scope option."
     )
     meta = exchange.raw.META
     credentials = meta.get("HTTP_AUTHORIZATION", ""), meta.get("HTTP_X_API_KEY", "")
@@ -29,3 +33,19 @@ def scope_of(exchange: Exchange, options: Options) -> Scope:
     return Scope(
         "anonymous", f"anonymous:{digest('credentials', *map(str, credentials)).hex()[:32]}"
     )
+
+
+def conditions_of(
+    exchange: Exchange, options: Options, scope: Scope, key_id: UUID
+) -> dict[str, str | None]:
+    """See ``Claim.conditions``. The key's id salts each digest."""
+    request, conditions = exchange.raw, dict[str, str | None]()
+    for name in options.compare_headers:
+        value = str(request.headers.get(name, "")).strip()
+        conditions[f"{name.title()} header"] = digest(key_id.hex, value).hex()
+    # A guest's session is no part of the scope. If it were, a guest who got one between two
+    # attempts would have a new key, and run twice.
+    if scope.type == "anonymous":
+        cookie = request.COOKIES.get(settings.SESSION_COOKIE_NAME)
+        conditions["session"] = cookie and digest(key_id.hex, cookie).hex()
+    return conditions

@@ -10,7 +10,9 @@ from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
+from django_idempotency import compat
 from django_idempotency.core.claim import refuse_generator
+from django_idempotency.http import ninja
 from django_idempotency.http.exchange import APIExchange, Exchange
 from django_idempotency.http.guard import Guard
 from django_idempotency.http.placement import GUARD, guards_around, view_options
@@ -43,6 +45,13 @@ def _decorate(guard: Guard, function: V) -> V:
         fix = "Decorate its post() method, or use IdempotencyMixin on a DRF view"
     elif hasattr(function, "view_class") or hasattr(function, "cls"):
         fix = "It would run before authentication. Put it under @api_view, or on the handler"
+    elif compat.is_registered_with_ninja(function):
+        fix = "django-ninja has registered the function already. Put it under @api.post()"
+    elif compat.ninja_operation_under(function) and guard.scopes_by_caller:
+        fix = (
+            "In decorate_view() it would run before django-ninja's authentication, and could give "
+            "one caller's response to another. Put @idempotent directly under @api.post()"
+        )
     elif hasattr(function, "login_url"):
         fix = "A replay would skip the permission check. Put it under @login_required and the like"
     elif view is None and name in NOT_HANDLERS and _is_method(function):
@@ -68,17 +77,16 @@ def guard_view(view: Any, request: HttpRequest, guard: Guard) -> None:
     handler, on_view = vars(view).setdefault(f"_unguarded_{method}", (handler, []))
     on_view.append(guard)
     if type(handler) is MethodType:
-        guards, serve = _cached_plan(type(view), handler.__func__, *on_view)
+        guards, serving = _cached_plan(type(view), handler.__func__, *on_view)
     else:
-        guards, serve = _plan(view, handler, *on_view)
+        guards, serving = _plan(view, handler, *on_view)
     for each in guards:
-        handler = partial(serve, each, handler, view, True)
+        handler = partial(serving, each, handler, view, True)
     setattr(view, method, handler)
 
 
 def _plan(view: object, handler: Any, *on_view: Guard) -> tuple[Sequence[Guard], Any]:
-    serve = _aserve if iscoroutinefunction(handler) else _serve
-    return guards_around(view, handler, on_view), serve
+    return guards_around(view, handler, on_view), aserve if iscoroutinefunction(handler) else serve
 
 
 _cached_plan: Any = lru_cache(maxsize=1024)(_plan)  # Every request asks, with a key or without.
@@ -86,17 +94,19 @@ _cached_plan: Any = lru_cache(maxsize=1024)(_plan)  # Every request asks, with a
 
 def _wrap(guard: Guard, function: Any, view: object) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return _serve(guard, function, view, False, *args, **kwargs)
+        return serve(guard, function, view, False, *args, **kwargs)
 
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-        return await _aserve(guard, function, view, False, *args, **kwargs)
+        return await aserve(guard, function, view, False, *args, **kwargs)
 
     chosen = wraps(function)(async_wrapper if iscoroutinefunction(function) else wrapper)
     setattr(chosen, GUARD, guard)
+    if view is None:
+        compat.offer_to_ninja(chosen, partial(ninja.prepare, guard))
     return chosen
 
 
-def _serve(
+def serve(
     guard: Guard, function: Any, view: object, is_on_view: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
     exchange = _exchange(args, kwargs, view)
@@ -106,7 +116,7 @@ def _serve(
     return guard.serve(exchange, guard.options(of_view), partial(function, *args, **kwargs))
 
 
-async def _aserve(
+async def aserve(
     guard: Guard, function: Any, view: object, is_on_view: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
     async def handler() -> Any:
@@ -123,7 +133,8 @@ def _exchange(args: tuple[Any, ...], kwargs: dict[str, Any], view: object) -> Ex
     """Find the request: the first argument of a function, or the second of a method."""
     for candidate in (*args[:2], kwargs.get("request")):
         if isinstance(candidate, HttpRequest):
-            return Exchange(candidate, view)
+            is_ninja = ninja.OPERATION in vars(candidate)
+            return ninja.NinjaExchange(candidate, kwargs) if is_ninja else Exchange(candidate, view)
         if hasattr(candidate, "parser_context"):
             return APIExchange(candidate)
         view = view or candidate

@@ -82,3 +82,16 @@ def test_a_format_from_a_later_release_is_an_error_and_not_a_second_run():
     with pytest.raises(ResultUnreadable, match="later release"):
         issue("k")
     assert payments() == 1
+
+
+def test_a_payload_cannot_be_guessed_from_its_row(serve, use):
+    api = serve(idempotent(pay))
+    api.send({"pin": 1234}, key="plain")
+    use(OLD)
+    api.send({"pin": 1234}, key="secret")
+    rows = {row.key: bytes(row.fingerprint) for row in IdempotencyKey.objects.all()}
+    assert rows["plain"] not in rows["secret"]
+    use(NEW, OLD)
+    for key in rows:
+        assert is_replay(api.send({"pin": 1234}, key=key))
+        assert api.send({"pin": 1235}, key=key).status_code == 422

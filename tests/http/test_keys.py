@@ -1,7 +1,9 @@
+import json
 import random
 import string
 
 import pytest
+from rest_framework.decorators import api_view
 
 from django_idempotency import idempotent
 from django_idempotency.models import IdempotencyKey
@@ -107,3 +109,72 @@ def test_the_header_can_be_another(serve):
 def test_a_key_is_found_in_json_that_was_sent_without_its_type(api, content_type):
     sent = [api.send({"idempotencyKey": k}, key=None, content_type=content_type) for k in "aab"]
     assert (list(map(is_replay, sent)), payments()) == ([False, True, False], 2)
+
+
+@pytest.mark.single
+@pytest.mark.parametrize(
+    "header",
+    [
+        '"abc";v=1',
+        '"abc"; a;b="x;y"',
+        "abc, abc",
+        "abc,abc,abc",
+        '"abc", "abc"',
+        '"abc";v=1, "abc";v=1',
+    ],
+)
+def test_parameters_and_repeats_are_no_part_of_the_key(api, header):
+    assert [is_replay(api.send(key=key)) for key in (header, "abc", header)] == [False, True, True]
+
+
+@pytest.mark.single
+def test_a_comma_or_a_semicolon_in_a_bare_key_is_part_of_it(api):
+    keys = ["abc", "abc;v=1", "abc;v=2", "abc,def", '"abc, abc"']
+    assert not any(is_replay(api.send(key=key)) for key in keys)
+
+
+@pytest.mark.parametrize("spelling", ["abc, abc", '"abc";v=1'])
+def test_a_key_that_was_stored_with_its_repeat_or_parameters_still_replays(api, spelling):
+    api.send({"idempotencyKey": spelling}, key=None)
+    assert (is_replay(api.send({}, key=spelling)), payments()) == (True, 1)
+
+
+@pytest.mark.single
+@pytest.mark.parametrize("content_type", ["text/json", "application/x-amz-json-1.1", "text/xml"])
+def test_a_key_is_found_in_json_of_any_type(api, content_type):
+    sent = [api.send({"idempotencyKey": k}, key=None, content_type=content_type) for k in "aab"]
+    assert list(map(is_replay, sent)) == [False, True, False]
+
+
+@pytest.mark.single
+def test_a_browsers_own_header_gives_way_to_the_field_of_its_form(api):
+    def submit(key):
+        headers = {"Idempotency-Key": key, "Sec-Fetch-Mode": "navigate"}
+        return api.post("/pay/", {"idempotencyKey": "k"}, headers=headers)
+
+    assert (submit('"1"').status_code, is_replay(submit('"2"'))) == (201, True)
+
+
+def plain_nested(**options):
+    return idempotent(pay, key=lambda request: json.loads(request.body)["meta"]["key"], **options)
+
+
+def drf_nested(**options):
+    guard = idempotent(key=lambda request: request.data["meta"]["key"], **options)
+    return api_view(["POST"])(guard(lambda request: pay(request.data["meta"])))
+
+
+@pytest.mark.single
+@pytest.mark.parametrize("make", [plain_nested, drf_nested])
+def test_a_callable_finds_a_nested_key_where_the_header_gives_none(serve, make):
+    def send(nested, header=None, **more):
+        return api.send({"meta": nested, **more}, key=header)
+
+    api = serve(make())
+    assert [is_replay(send({"key": key})) for key in "aab"] == [False, True, False]
+    assert problem(send({"key": "a"}, amount=2)) == (422, "key_reuse")
+    assert not is_replay(send({"key": "a"}, header="other"))
+    assert [send(nested).status_code for nested in ({}, {}, {"key": None})] == [201] * 3
+    assert problem(send({"key": ""})) == problem(send([])) == (400, "key_invalid")
+    assert payments() == 6
+    assert problem(serve(make(header=None, required=True)).send({})) == (400, "key_missing")

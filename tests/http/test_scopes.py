@@ -3,11 +3,12 @@ from uuid import UUID
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpResponse
 
-from django_idempotency import idempotent
+from django_idempotency import current_operation, idempotent
 from django_idempotency.models import IdempotencyKey
 from tests.factories import CompanyFactory, UserFactory
-from tests.testapp.api import is_replay, payments
+from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.views import pay
 
 pytestmark = pytest.mark.django_db
@@ -75,3 +76,50 @@ def test_a_user_that_is_no_model_is_scoped_by_its_pk(rf):
     assert [send(1), send(2), send(1)] == [False, False, True]
     with pytest.raises(ImproperlyConfigured):
         send(None)
+
+
+def as_guest(api, session):
+    return api.send(headers={"Cookie": f"sessionid={session}"} if session else {})
+
+
+def test_a_guest_never_gets_the_response_of_another_session(serve):
+    api = serve(idempotent(pay))
+    first = as_guest(api, "ann")
+    for other in ("bob", None):
+        assert problem(as_guest(api, other)) == (422, "key_reuse")
+    assert (as_guest(api, "ann").content, payments()) == (first.content, 1)
+    assert "ann" not in str(IdempotencyKey.objects.values("scope").get())
+
+
+def test_a_guest_who_got_a_session_between_two_attempts_runs_once(serve):
+    api = serve(idempotent(pay))
+    assert [is_replay(as_guest(api, session)) for session in (None, "new")] == [False, True]
+
+
+def test_a_guest_cannot_resume_the_steps_of_another_session(serve):
+    @idempotent(resumable=True)
+    def view(request):
+        current_operation().step("order", CompanyFactory)
+        return HttpResponse(status=statuses.pop(0))
+
+    api, statuses = serve(view), [503, 201]
+    sent = [as_guest(api, session).status_code for session in ("ann", "bob", "ann", "bob", "ann")]
+    assert sent == [503, 422, 201, 422, 201]
+    assert IdempotencyKey.objects.get().finished_steps == ["order"]
+
+
+@pytest.mark.parametrize("name", ["X-Org", "If-Match", "Content-Disposition"])
+def test_a_compared_header_must_be_the_same(serve, name):
+    api = serve(idempotent(pay, compare_headers=[name.lower(), "X-Unsent"]))
+    api.send(headers={name: "a"})
+    for headers in ({name: "b"}, {}):
+        assert f"another {name} header" in api.send(headers=headers).json()["detail"]
+    assert problem(api.send(headers={name: "a", "X-Unsent": "1"})) == (422, "key_reuse")
+    assert (is_replay(api.send(headers={name: " a", "X-Other": "1"})), payments()) == (True, 1)
+
+
+def test_a_retry_can_cross_the_deploy_that_changes_compare_headers(serve):
+    views = [idempotent(pay), idempotent(pay, compare_headers=["X-Org"])]
+    for key, order in (("on", views), ("off", views[::-1])):
+        sent = [serve(view).send(key=key, headers={"X-Org": "a"}) for view in order]
+        assert list(map(is_replay, sent)) == [False, True]

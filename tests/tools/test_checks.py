@@ -19,7 +19,7 @@ from django_idempotency.webhooks import once_per_event
 pytestmark = [pytest.mark.single, pytest.mark.vendors("sqlite")]
 
 SCHEDULE = {"purge": {"task": "django_idempotency.tasks.purge_expired_keys", "schedule": 60}}
-EXPOSED = ["idempotent-replayed", "Idempotency-Expires"]
+EXPOSED = ["idempotent-replayed", "Idempotency-Expires", "Retry-After"]
 resumable = idempotent(resumable=True)
 
 
@@ -222,6 +222,7 @@ def test_the_database_option_answers_for_a_router(settings, serve, setting, opti
     [
         (["accept"], [], False, ["W002", "W003"]),
         (["idempotency-key"], EXPOSED[:1], False, ["W003"]),
+        (["idempotency-key"], EXPOSED[:2], False, ["W003"]),
         (["idempotency-key"], EXPOSED, True, []),
         (["*"], ["*"], False, []),
         (["*"], ["*"], True, ["W002", "W003"]),

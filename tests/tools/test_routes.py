@@ -21,7 +21,8 @@ from rest_framework.views import APIView
 from django_idempotency import FOREVER, idempotent
 from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.forms import idempotent_form
-from django_idempotency.routes import WRITES, describe_retention, write_routes
+from django_idempotency.options import describe_retention
+from django_idempotency.routes import WRITES, write_routes
 from django_idempotency.webhooks import once_per_event
 
 pytestmark = pytest.mark.single

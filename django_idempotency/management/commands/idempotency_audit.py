@@ -1,10 +1,10 @@
 from collections import Counter, defaultdict
-from fnmatch import fnmatchcase
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from django_idempotency.routes import Route, describe_retention, write_routes
+from django_idempotency.options import describe_retention
+from django_idempotency.routes import Route, write_routes
 
 HEADINGS = ("PATH", "METHODS", "PROTECTION", "RETENTION", "VIEW")
 PROTECTIONS = ("required", "optional", "exempt", "unprotected")
@@ -31,7 +31,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, exclude: list[str], **options: Any) -> None:
         routes = write_routes()
         patterns = [exclude] if isinstance(exclude, str) else exclude  # From call_command().
-        rows = _rows([route for route in routes if not _matches(route, patterns)])
+        rows = _rows([route for route in routes if not any(map(route.matches, patterns))])
         widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
         for row in (HEADINGS, *rows):
             line = "  ".join(map(str.ljust, row, widths)).rstrip()
@@ -39,7 +39,7 @@ class Command(BaseCommand):
         counts = Counter(row[2] for row in rows)
         self.stdout.write("\n" + ", ".join(f"{counts[name]} {name}" for name in PROTECTIONS) + ".")
         for pattern in patterns:
-            if not any(_matches(route, [pattern]) for route in routes):
+            if not any(route.matches(pattern) for route in routes):
                 self.stderr.write(f"--exclude {pattern!r} matches no route that accepts writes.")
         if options["fail_on_unprotected"] and counts["unprotected"]:
             raise CommandError(
@@ -47,11 +47,6 @@ class Command(BaseCommand):
                 "function view that only reads, set idempotency = False on a class, or leave "
                 "routes out, as in --exclude 'admin:*'."
             )
-
-
-def _matches(route: Route, patterns: list[str]) -> bool:
-    names = route.name, route.path, route.view_name
-    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def _rows(routes: list[Route]) -> list[tuple[str, ...]]:

@@ -1,23 +1,22 @@
-"""For projects' own tests: ``assert_idempotent``."""
+"""``assert_idempotent``: the guarantees, checked on one endpoint."""
 
 import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
+from unittest.mock import patch
 from urllib.parse import unquote, urlsplit
 from uuid import uuid4
 
 from django.core.serializers.json import DjangoJSONEncoder
+from django.test import Client, RequestFactory
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
-from django.urls import Resolver404, resolve
 from django.utils.http import urlencode
 
 from django_idempotency.forms import FormGuard
 from django_idempotency.http.responses import REPLAYED_HEADER
 from django_idempotency.options import Options, get_settings
-from django_idempotency.routes import Endpoint
-
-__all__ = ["assert_idempotent"]
+from django_idempotency.testing.retries import endpoint_at
 
 RUNS = "A new key runs"
 RUNS_ONCE = "A repeat does not run again"
@@ -75,9 +74,10 @@ def assert_idempotent(
         body = body if options.header else {**body, options.body_field: key}
         encoded, media_type = _encode(body, content_type or usual_type)
         before = deepcopy(effect())
-        response = client.generic(
-            method, path, encoded, media_type, headers={**(headers or {}), **in_header}
-        )
+        with patch.object(Client, "generic", RequestFactory.generic):  # No retry_every_write().
+            response = client.generic(
+                method, path, encoded, media_type, headers={**(headers or {}), **in_header}
+            )
         content, is_replay = response.getvalue(), REPLAYED_HEADER in response
         return Answer(response.status_code, content, is_replay, before, deepcopy(effect()))
 
@@ -117,11 +117,7 @@ def _require_replay(repeat: Answer, first: Answer, options: Options, which: str)
 
 def _conventions(path: str, method: str) -> tuple[Options, str]:
     """The view's options and usual encoding. An unguarded view is tried all the same."""
-    try:
-        callback = resolve(unquote(urlsplit(str(path)).path)).func
-    except Resolver404:  # Middleware may choose another URLconf.
-        callback = None
-    endpoint = Endpoint.of_callback(callback, method)
+    endpoint = endpoint_at(unquote(urlsplit(str(path)).path), method)
     if endpoint.guard and endpoint.guard.kind == "event":
         raise ValueError("A webhook does not compare bodies. Deliver one event twice to test it.")
     encoding = (

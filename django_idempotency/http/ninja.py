@@ -1,0 +1,74 @@
+"""django-ninja. This imports nothing of it, so ``@idempotent`` works with or without it.
+
+The guard goes around an operation's function, which ninja calls after its own authentication.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, cast
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.http import HttpRequest, HttpResponseBase
+
+from django_idempotency import compat
+from django_idempotency.http import schema
+from django_idempotency.http.exchange import Exchange
+from django_idempotency.http.guard import Guard
+
+# On a request while ninja serves it: the operation, as it is mounted in its API.
+OPERATION = "_idempotency_ninja_operation"
+
+
+class NinjaExchange(Exchange):
+    errors_roll_back_request = False  # ninja turns them into responses before Django sees them.
+
+    def __init__(self, request: HttpRequest, arguments: dict[str, Any]) -> None:
+        super().__init__(request)
+        self.operation, self.arguments = vars(request)[OPERATION], arguments
+        if type(request) is HttpRequest:
+            # ninja's test client gives no host, and leaves the names of headers in lower case.
+            upper = {name.upper(): value for name, value in request.META.items()}
+            request.META |= {"HTTP_HOST": "testserver"} | upper
+
+    def caller(self) -> Any:
+        auth = getattr(self.request, "auth", None)
+        return super().caller() if auth is None else auth
+
+    def respond(self, returned: object) -> HttpResponseBase:
+        # A view sets headers on the response that it asks for as an argument.
+        response = self.arguments.get(self.operation.signature.response_arg)
+        return compat.ninja_response(self.operation, self.request, returned, response)
+
+    def handle(self, error: Exception) -> HttpResponseBase:
+        return cast(HttpResponseBase, self.operation.api.on_exception(self.request, error))
+
+
+def prepare(guard: Guard, operation: Any, is_exempt: bool = False) -> None:
+    """Called once for an operation that has this guard."""
+    compat.decorate_ninja_run(operation, _noting_operation)
+    options = guard.options(None)
+    if is_exempt or not options.methods.intersection(operation.methods):
+        return
+    # ninja merges openapi_extra into its own description of the operation.
+    extra = {"description": operation.description or "", **(operation.openapi_extra or {})}
+    responses: schema.Schema = {
+        status: {} for status in operation.response_models if status is not ...
+    }
+    responses |= extra.get("responses", {})
+    extra["responses"] = {str(status): each for status, each in responses.items()}
+    own = compat.ninja_header_names(operation)
+    extra = schema.describe(extra, options, guard.kind == "event", schema.PROBLEM, own)
+    extra["responses"] = {int(s) if s.isdigit() else s: r for s, r in extra["responses"].items()}
+    operation.openapi_extra = extra
+
+
+def _noting_operation(run: Any) -> Callable[..., Any]:
+    # ninja copies a router's operations for each API that has it, and decorates each copy anew.
+    operation = compat.ninja_operation_under(run)
+
+    @wraps(run)
+    def wrapper(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        vars(request)[OPERATION] = operation
+        return run(request, *args, **kwargs)
+
+    return markcoroutinefunction(wrapper) if iscoroutinefunction(run) else wrapper
