@@ -1,4 +1,4 @@
-"""The table. A row is a key, its lock, and what its operation left behind."""
+"""The tables: keys, each with its lock and what its operation left behind, and the outbox."""
 
 from __future__ import annotations
 
@@ -68,6 +68,7 @@ class IdempotencyKey(models.Model):
             models.Index(fields=["expires_at"], name="idempotency_expires_at"),
             models.Index(fields=["scope_digest"], name="idempotency_scope_digest"),
             models.Index(fields=["key"], name="idempotency_key"),
+            models.Index(fields=["created_at"], name="idempotency_created_at"),
         ]
 
     def __str__(self) -> str:
@@ -77,3 +78,27 @@ class IdempotencyKey(models.Model):
     def finished_steps(self) -> list[str]:
         """The names of the steps that have committed, in order."""
         return journal.names(self.steps)
+
+
+class OutboxMessage(models.Model):
+    """A task that its queue has yet to take. It commits with the work that asked for it."""
+
+    id = models.UUIDField(primary_key=True, editable=False)
+    namespace = models.TextField(blank=True)
+    schema = models.TextField(blank=True)  # The tenant's, with django-tenants.
+    queue = models.CharField(max_length=16)
+    task = models.TextField()
+    payload = models.BinaryField()
+    created_at = models.DateTimeField()
+
+    attempts = models.PositiveIntegerField(default=0)
+    next_attempt_at = models.DateTimeField()
+    last_error = models.TextField(blank=True)
+
+    class Meta:
+        db_table = "django_idempotency_outbox"
+        default_permissions = ("view", "delete")
+        indexes = [models.Index(fields=["next_attempt_at"], name="idempotency_next_attempt")]
+
+    def __str__(self) -> str:
+        return self.task

@@ -20,6 +20,9 @@ from django.utils.module_loading import import_string
 #: A ``retention`` that never ends.
 FOREVER = timedelta.max
 
+# Longer than the 30 days for which senders let a person redeliver a webhook.
+EVENT_RETENTION = timedelta(days=35)
+
 DOTTED_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 
 

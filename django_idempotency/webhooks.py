@@ -16,7 +16,14 @@ from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard, Handler, verdict
 from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.identity import Scope
-from django_idempotency.options import CALLABLE, RULES, Options, clean, get_settings
+from django_idempotency.options import (
+    CALLABLE,
+    EVENT_RETENTION,
+    RULES,
+    Options,
+    clean,
+    get_settings,
+)
 
 __all__ = ["once_per_event"]
 
@@ -42,8 +49,7 @@ EVENT_RULES = {name: RULES.get(name, CALLABLE) for name in EventOptions.__annota
 EVENT_DEFAULTS = Options(
     header=None,
     required=True,
-    # Longer than the 30 days for which senders let a person redeliver an event.
-    retention=timedelta(days=35),
+    retention=EVENT_RETENTION,
     # Only a 2xx marks an event done, so a delivery with a bad signature cannot spend its id.
     rollback_statuses=frozenset({*range(100, 200), *range(300, 600)}),
 )

@@ -4,12 +4,15 @@ import gc
 import os
 import signal
 
+import django
 import pytest
 
 from tests.support.programs import Unavailable, is_ci
 
 # It has settings of its own: pytest tests/sample --ds=tests.sample.settings
 collect_ignore = ["sample"]
+if django.VERSION < (6, 0):
+    collect_ignore.append("django6")
 pytest_plugins = ["tests.support.selection", "tests.testapp.fixtures"]
 
 

@@ -1,13 +1,15 @@
 """Forms through the test client. Those in a real browser are in tests/sample."""
 
 import re
+from contextlib import suppress
 
 import pytest
 from django import forms
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template import engines
+from django.template.response import TemplateResponse
 
 from django_idempotency.forms import idempotent_form
 from tests.factories import PaymentFactory
@@ -87,3 +89,50 @@ def test_a_rejection_keeps_its_on_commit_hook(serve, django_capture_on_commit_ca
     with django_capture_on_commit_callbacks(execute=True):
         submit(serve(idempotent_form(decline)), "k", 1)
     assert mails == ["declined"]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("status", [200, 400, 503])
+def test_a_rejected_form_shows_its_own_key_again(serve, lazy, status):
+    def reject(request):
+        page, context = engines["django"].from_string(PAGE), {"form": PaymentForm({})}
+        response = TemplateResponse(request, page, context, status=status)
+        return response if lazy else HttpResponse(page.render(context, request), status=status)
+
+    assert key_in(submit(serve(idempotent_form(reject)), '<k">', 1)) == "&lt;k&quot;&gt;"
+
+
+def test_a_write_that_the_view_rolled_back_leaves_the_key_free(serve, mode):
+    @idempotent_form
+    def issue(request):
+        with suppress(IntegrityError), transaction.atomic():
+            PaymentFactory()
+            return redirect(f"/{PaymentFactory(pk=request.POST['amount']).pk}/")
+        return HttpResponse("That order has an invoice.", status=400)
+
+    api, taken = serve(issue), PaymentFactory().pk
+    assert [submit(api, "k", pk).status_code for pk in (taken, taken + 100)] == [400, 302]
+
+
+def test_a_changed_resubmission_links_to_the_first_result(serve):
+    api = serve(view)
+    first = submit(api, "k", 1)
+    page = submit(api, "k", 2).text
+    assert "The first submission stands" in page
+    assert f'href="{first["Location"]}"' in page
+
+
+def test_but_not_for_another_guest_or_without_permission(serve):
+    api = serve(view)
+    api.cookies["sessionid"] = "ann"
+    submit(api, "k", 1)
+    forbidden = serve(idempotent_form(view.__wrapped__, authorize_replay=lambda request: False))
+    forbidden.cookies["sessionid"] = "ann"
+    assert "href" not in submit(forbidden, "k", 2).text
+    assert "href" not in submit(serve(view), "k", 2).text
+
+
+def test_a_header_that_the_browser_adds_is_ignored(serve):
+    api, data = serve(view), {"idempotency_key": "k", "amount": 1}
+    sent = [api.post("/", data, headers={"Idempotency-Key": key}) for key in ('"1"', '"2"')]
+    assert ([each.status_code for each in sent], payments()) == ([302, 302], 1)

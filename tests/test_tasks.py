@@ -1,13 +1,17 @@
 """Tasks run in this process. Those with a real worker and broker are in tests/deployment."""
 
 import pytest
-from celery import Celery
+from celery import Celery, group
+from celery.signals import task_retry
 from django.core.exceptions import ImproperlyConfigured
+from django.db import IntegrityError
 
 from django_idempotency.exceptions import KeyReused
 from django_idempotency.tasks import IdempotentTask
 from tests.factories import PaymentFactory
 from tests.testapp.api import payments
+from tests.testapp.fixtures import COMMITS
+from tests.testapp.models import Payment
 
 pytestmark = pytest.mark.django_db
 
@@ -104,3 +108,67 @@ def test_a_task_can_be_sent_on_commit(task, django_capture_on_commit_callbacks):
         pay.delay_on_commit()
         assert payments() == 0
     assert payments() == 1
+
+
+@COMMITS
+def test_autoretry_for_covers_the_commit(task):
+    @task(bind=True, autoretry_for=[IntegrityError])
+    def settle(self):
+        # Where foreign keys are deferred, only the commit finds this one wrong.
+        return PaymentFactory(company_id=None if self.request.retries else 404).pk
+
+    assert (settle.apply().state, payments()) == ("SUCCESS", 1)
+
+
+def test_autoretry_for_does_not_repeat_a_refusal(task):
+    @task(autoretry_for=[Exception], idempotency={"key": "{batch}"})
+    def settle(batch, amount):
+        return amount
+
+    def note(**kwargs):
+        retries.append(kwargs)
+
+    retries = []
+    settle.apply([1, 5])
+    task_retry.connect(note)
+    assert isinstance(settle.apply([1, 6]).result, KeyReused)
+    assert retries == []
+
+
+def test_a_redelivery_sends_its_callbacks_under_the_same_ids(task):
+    @task()
+    def pay(*results):
+        return PaymentFactory().pk
+
+    pay.app.conf.task_always_eager = True
+    callbacks = [pay.s(), pay.s().set(link=pay.s()), group(pay.s(), pay.s())]
+    for task_id in ("a", "a", "b"):
+        pay.apply(task_id=task_id, link=callbacks)
+    assert payments() == 2 * 6
+
+
+@pytest.mark.parametrize("how", ["map", "starmap"])
+def test_each_item_of_a_redelivered_map_commits_once(task, how):
+    @task()
+    def pay(amount):
+        return PaymentFactory(amount=amount).pk
+
+    items = getattr(pay, how)([1, 1, 2] if how == "map" else [[1], [1], [2]])
+    first, second, other = (items.apply(task_id=task_id).get() for task_id in "aab")
+    assert (first, payments()) == (second, 6)
+    assert len({*first, *other}) == 6
+
+
+def test_a_link_error_runs_once_for_each_task_that_fails(task):
+    @task()
+    def fail():
+        raise ConnectionError
+
+    @task()
+    def report(request, error, traceback):
+        PaymentFactory(reference=f"{request.id} {type(error).__name__}")
+
+    for task_id in "aab":
+        fail.apply(task_id=task_id, link_error=report.s())
+    references = Payment.objects.order_by("pk").values_list("reference", flat=True)
+    assert list(references) == ["a ConnectionError", "b ConnectionError"]

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 import time_machine
+from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse
 from django.utils.decorators import method_decorator
@@ -13,6 +14,7 @@ from django_idempotency import current_operation, idempotent
 from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.routes import write_routes
 from django_idempotency.webhooks import once_per_event
+from tests.factories import PaymentFactory
 from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.views import pay
 
@@ -133,3 +135,64 @@ def test_deliveries_by_get_can_be_guarded(serve, db):
 def test_a_body_of_the_wrong_shape_for_event_id_is_a_400(serve, db):
     api = serve(once_per_event("bank", event_id=lambda r: json.loads(r.body).get("id"))(pay))
     assert problem(api.send([])) == (400, "key_missing")
+
+
+def signed(request):
+    return request.headers.get("Signature") == "good"
+
+
+def accept(request):
+    PaymentFactory()
+    return HttpResponse("[accepted]", status=202)
+
+
+async def aaccept(request):
+    return await sync_to_async(accept)(request)
+
+
+GOOD = {"Signature": "good"}
+
+
+@pytest.mark.parametrize("view", [accept, aaccept])
+@pytest.mark.django_db
+def test_verify_comes_first_for_repeats_too(serve, django_assert_num_queries, view):
+    api = serve(once_per_event("bank", body_field="id", verify=signed)(view))
+    for _ in range(2):
+        with django_assert_num_queries(0):
+            refused = [api.send({"id": "1"}), api.send({}), api.send({"id": "1"}, method="GET")]
+        assert [each.status_code for each in refused] == [400] * 3
+        answer = api.send({"id": "1"}, headers=GOOD)
+        assert (answer.status_code, answer.content) == (202, b"[accepted]")
+    assert (is_replay(answer), payments()) == (True, 1)
+
+
+@pytest.mark.django_db
+def test_a_repeat_is_empty_unless_both_deliveries_were_verified(serve):
+    views = [
+        once_per_event("bank", body_field="id", **more)(accept) for more in ({}, {"verify": signed})
+    ]
+    for event, order in (("on", views), ("off", views[::-1])):
+        _, repeat = (serve(view).send({"id": event}, headers=GOOD) for view in order)
+        assert (repeat.status_code, repeat.content) == (200, b"")
+
+
+@pytest.mark.single
+@pytest.mark.parametrize(
+    "place",
+    [{"body_field": "id"}, {"header": "Id"}, {"event_id": lambda r: json.loads(r.body)["id"]}],
+)
+@pytest.mark.django_db
+def test_a_handshake_with_no_id_is_verified_and_let_through(serve, place):
+    api = serve(once_per_event("slack", verify=signed, required=False, **place)(accept))
+    handshake = {"type": "url_verification", "challenge": "abc"}
+    assert api.send(handshake).status_code == 400
+    assert [api.send(handshake, headers=GOOD).status_code for _ in range(2)] == [202, 202]
+    events = [api.send({"id": "1"}, headers=GOOD | {"Id": "1"}) for _ in range(2)]
+    assert (list(map(is_replay, events)), payments()) == ([False, True], 3)
+
+
+@pytest.mark.single
+def test_a_verify_that_gives_an_awaitable_lets_nothing_through(serve):
+    pending = type("Pending", (), {"__await__": iter})()
+    with pytest.raises(ImproperlyConfigured, match="verify must give its answer"):
+        serve(once_per_event("bank", header="Id", verify=lambda request: pending)(accept)).send()

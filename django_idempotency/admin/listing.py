@@ -17,6 +17,7 @@ from django.db import connections, router
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, QueryDict
 
+from django_idempotency.admin import scopes
 from django_idempotency.databases import TABLES, write_alias
 from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import current_namespace, printable
@@ -26,7 +27,8 @@ MOST_READ = 5000
 # Few enough for "select all" to stay under DATA_UPLOAD_MAX_NUMBER_FIELDS.
 MOST_SHOWN = 500
 
-COLUMNS = ("id", "namespace", "key", "scope_digest", "expires_at")
+COLUMNS = ("id", "namespace", "key", "scope_digest", "created_at", "expires_at")
+QUOTES = "\"'\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}"
 
 
 def stored_namespace() -> str:
@@ -46,32 +48,44 @@ def aliases() -> list[str]:
     ]
 
 
-def all_keys(request: HttpRequest) -> QuerySet[IdempotencyKey]:
+def all_rows(request: HttpRequest, model: Any = IdempotencyKey) -> QuerySet[Any]:
     """Those of every namespace, on the chosen database."""
     # The admin hands a list's filters on to the pages that it links to.
     filters = QueryDict(request.GET.get("_changelist_filters", "")) or request.GET
     usual, *others = aliases()
     alias = filters.get(DatabaseFilter.parameter_name) or usual
-    keys = IdempotencyKey.objects.using(alias)
+    rows: QuerySet[Any] = model.objects.using(alias)
     if alias == usual:
-        return keys
+        return rows
     if alias not in others:
         raise Http404("That database holds no idempotency keys.")
-    has_table = IdempotencyKey._meta.db_table in connections[alias].introspection.table_names()
-    return keys if has_table else keys.none()
+    has_table = model._meta.db_table in connections[alias].introspection.table_names()
+    return rows if has_table else rows.none()
+
+
+def scope_models(request: HttpRequest) -> list[Any]:
+    """The models that the latest keys have for a scope."""
+    if "idempotency_scope_models" not in (known := vars(request)):
+        latest = all_rows(request).order_by("-created_at").values_list("scope", flat=True)
+        known["idempotency_scope_models"] = scopes.models_of(latest[:MOST_READ])
+    return list(known["idempotency_scope_models"])
 
 
 def find(request: HttpRequest, term: str) -> list[UUID]:
     """The ids to list. Sets ``request.idempotency_list_is_cut`` if there may be more."""
-    keys, namespace = all_keys(request), stored_namespace()
+    keys, namespace = all_rows(request), stored_namespace()
     if ticked := _ticked(request):  # By now, newer keys may have pushed them off the list.
         keys = keys.filter(id__in=ticked)
     only_halfway = request.GET.get(HalfwayFilter.parameter_name) == "halfway"
-    newest = keys.filter(expires_at=None) if only_halfway else keys.order_by("-expires_at")
-    texts = {term, term.strip()} if term else set()
-    digests = {scope_digest(current_namespace(), text) for text in texts}
+    newest = keys.filter(expires_at=None) if only_halfway else keys.order_by("-created_at")
+    texts, digests = {term, term.strip(), bare := term.strip().strip(QUOTES)}, set()
     if term:
+        models = scope_models(request)
+        digests = _digests(texts | {f"{model._meta.label_lower}:{bare}" for model in models})
         batches = [_read(keys.filter(key__in=texts)), _read(keys.filter(scope_digest__in=digests))]
+        if bare and not any(batches):  # Last, because it scans the project's own tables.
+            digests = _digests(scopes.named(bare, models, keys.db))
+            batches = [_read(keys.filter(scope_digest__in=digests))]
     else:
         batches = [_read(newest)]
     is_cut = any(len(batch) == MOST_READ for batch in batches)
@@ -86,8 +100,12 @@ def find(request: HttpRequest, term: str) -> list[UUID]:
         and not (only_halfway and row.expires_at)
     }
     vars(request)["idempotency_list_is_cut"] = is_cut or len(rows) > MOST_SHOWN
-    ordered = sorted(rows, key=lambda row: (not row.expires_at, row.expires_at, row.id))
+    ordered = sorted(rows, key=lambda row: (row.created_at, row.id))
     return [row.id for row in ordered[-MOST_SHOWN:]]
+
+
+def _digests(texts: set[str]) -> set[UUID]:
+    return {scope_digest(current_namespace(), text) for text in texts}
 
 
 def _read(keys: QuerySet[IdempotencyKey]) -> list[Any]:
@@ -111,7 +129,7 @@ class ShortListPaginator(Paginator):  # type: ignore[type-arg]
 
 
 class Choice(admin.SimpleListFilter):
-    """Only offers a choice, which ``all_keys`` or ``find`` acts on."""
+    """Only offers a choice, which ``all_rows`` or ``find`` acts on."""
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset

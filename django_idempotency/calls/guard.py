@@ -53,8 +53,12 @@ class GuardedCall:
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
         default_key: str | None = None,
+        fingerprint: bytes | None = None,
     ) -> T:
-        request = self._claim(args, kwargs, default_key)
+        bound = self._bind(args, kwargs)
+        # Before the work, which may change its arguments.
+        fingerprint = fingerprint or arguments.fingerprint(self.name, bound, self.ignored)
+        request = self._claim(bound, default_key, fingerprint)
 
         def work(hold: Hold) -> tuple[T, claim.Result]:
             value = call()
@@ -66,11 +70,15 @@ class GuardedCall:
 
         return claim.run(request, work, replay)[0]
 
-    def _claim(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: object) -> Claim:
+    def fingerprint(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
+        return arguments.fingerprint(self.name, self._bind(args, kwargs), self.ignored)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> BoundArguments:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        # Before the work, which may change its arguments.
-        fingerprint = arguments.fingerprint(self.name, bound, self.ignored)
+        return bound
+
+    def _claim(self, bound: BoundArguments, key: object, fingerprint: bytes) -> Claim:
         templates = self.templates
         try:
             key = clean_key(templates["key"](bound) if "key" in templates else key, "this call")

@@ -35,4 +35,6 @@ def check_configuration(**kwargs: Any) -> list[CheckMessage]:
 
 
 def check_deployment(**kwargs: Any) -> list[CheckMessage]:
-    return distinct([*deployment.check_retention(), *deployment.check_purge()])
+    return distinct(
+        [*deployment.check_retention(), *deployment.check_purge(), *deployment.check_relay()]
+    )

@@ -1,15 +1,18 @@
-"""Checks that run only with ``--deploy``: how long keys are kept, and who purges them."""
+"""Checks that run only with ``--deploy``: how long keys are kept, and what is scheduled."""
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
+from importlib import import_module
 from typing import Any
 
+from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage
 from django.core.exceptions import ImproperlyConfigured
 
-from django_idempotency.checks.messages import PURGE_TASK, SETTING, message
+from django_idempotency.checks.messages import PURGE_TASK, RELAY_TASK, SETTING, message
 from django_idempotency.checks.options import guarded_routes
 from django_idempotency.options import describe_retention, get_settings
 from django_idempotency.routes import write_routes
@@ -36,6 +39,17 @@ def check_retention() -> Iterator[CheckMessage]:
 def check_purge() -> Iterator[CheckMessage]:
     if not any(entry.get("task") == PURGE_TASK for entry in _beat_entries()):
         yield message("W006", "No purge of expired keys is seen to be scheduled.")
+
+
+def check_relay() -> Iterator[CheckMessage]:
+    # A project uses the outbox if it imports it. Its views are loaded by now, but not its tasks.
+    for app in apps.get_app_configs():
+        with suppress(ImportError):  # It has none, or they need a package that is not installed.
+            import_module(f"{app.name}.tasks")
+    is_used = "django_idempotency.outbox" in sys.modules
+    if is_used and not any(entry.get("task") == RELAY_TASK for entry in _beat_entries()):
+        text = "No relay is seen to be scheduled, so a crash or a broker's outage strands messages."
+        yield message("W010", text)
 
 
 def _beat_entries() -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ from django_idempotency.http.responses import EXPIRES_HEADER, REPLAYED_HEADER
 
 SETTING = "DJANGO_IDEMPOTENCY"
 PURGE_TASK = "django_idempotency.tasks.purge_expired_keys"
+RELAY_TASK = "django_idempotency.tasks.relay_outbox"
 
 HINTS = {
     "E001": "Correct the setting. Its options are those of @idempotent, in upper case.",
@@ -32,9 +33,9 @@ HINTS = {
     "W008": "Route django_idempotency to that database too, or give the database option to the "
     "views, functions and tasks that write there. If none does, silence this check.",
     "W009": "Put @idempotent on it, under its authentication, or name it in exempt.",
-    "W010": 'Add the task "django_idempotency.tasks.relay_outbox" to CELERY_BEAT_SCHEDULE. If cron '
-    'or another scheduler runs it or "manage.py idempotency_relay", add '
-    '"django_idempotency.W010" to SILENCED_SYSTEM_CHECKS.',
+    "W010": f'Add the task "{RELAY_TASK}" to CELERY_BEAT_SCHEDULE. If cron or another scheduler '
+    'runs it or "manage.py idempotency_relay", add "django_idempotency.W010" to '
+    "SILENCED_SYSTEM_CHECKS.",
 }
 
 

@@ -46,7 +46,9 @@ def check_routers(routes: list[Route]) -> Iterator[CheckMessage]:
                 home = home or router.db_for_write(model)
             # Sessions and users often have a database of their own, and an unmanaged model is
             # often only read. Neither is a sign of a mistake.
-            elif model._meta.managed and not model.__module__.startswith("django."):
+            elif model._meta.managed and not model.__module__.startswith(
+                ("django.", "django_idempotency.")
+            ):
                 apps_by_alias[router.db_for_write(model)].add(model._meta.app_label)
     for alias, labels in apps_by_alias.items():
         if home and alias != home and alias not in named:

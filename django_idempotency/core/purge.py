@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from django.db import DatabaseError, Error, connections, router
+from django.db import DatabaseError
 from django.utils import timezone
 
 from django_idempotency.core.reports import logger
-from django_idempotency.databases import TABLES, Table, key_model, table_for, write_alias
+from django_idempotency.core.upkeep import on_each_database
+from django_idempotency.databases import Table, key_model
 
 # A purge that keeps losing races leaves the rest to its next run.
 MAX_LOST_RACES = 3
@@ -20,32 +21,14 @@ class Purged(NamedTuple):
 
 def purge() -> Purged:
     """Purge every database that holds keys. One that fails does not stop the others."""
-    deleted = unfinished = 0
-    failure = None
-    for alias in connections:
-        try:
-            if table := _table_to_purge(alias):
-                deleted += _delete_expired(table)
-                unfinished += _count_unfinished(table)
-        except Error as error:
-            logger.exception("Could not purge the database %r.", alias)
-            failure = failure or error
-    logger.info("Deleted %d expired idempotency keys.", deleted)
-    if failure:
-        raise failure
-    return Purged(deleted, unfinished)
+    counts = on_each_database(key_model(), _purge, "purge")
+    total = Purged(sum(each.deleted for each in counts), sum(each.unfinished for each in counts))
+    logger.info("Deleted %d expired idempotency keys.", total.deleted)
+    return total
 
 
-def _table_to_purge(alias: str) -> Table | None:
-    connection, model = connections[alias], key_model()
-    if connection.vendor not in TABLES or connection.settings_dict["TEST"]["MIRROR"]:
-        return None
-    if alias != write_alias() and not router.allow_migrate_model(alias, model):
-        return None
-    if model._meta.db_table not in connection.introspection.table_names():
-        return None
-    table = table_for(alias)
-    return None if table.is_read_only() else table
+def _purge(table: Table) -> Purged:
+    return Purged(_delete_expired(table), _count_unfinished(table))
 
 
 def _delete_expired(table: Table) -> int:
@@ -66,7 +49,7 @@ def _count_unfinished(table: Table) -> int:
     if count:
         logger.warning(
             "%d operations in the database %r have committed steps and have not finished. "
-            "Retry them, or delete them in the admin.",
+            "Close them with django_idempotency.recovery.recover(), or in the admin.",
             count,
             table.connection.alias,
         )

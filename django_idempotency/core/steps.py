@@ -65,9 +65,7 @@ class Steps(Effects):
         self._check(name)
         finished = journal.names(hold.row.journal)
         if name in finished:
-            recorded = journal.find(hold.row.journal, hold.claim.identity.id, name)
-            # A later step may have deleted an instance that this one gave.
-            return results.load(recorded, database, may_be_deleted=name != finished[-1])
+            return self.recorded(name)
         if len(finished) == MAX_STEPS:  # A longer journal is older than the limit, and may finish.
             refuse(name, TOO_MANY)
         # With no key, a step's locks and SET LOCAL outlast it only under ATOMIC_REQUESTS.
@@ -85,6 +83,22 @@ class Steps(Effects):
         if outlast and locks - self.advisory_locks:
             refuse(name, "has committed, and so ended an advisory lock taken before the view began")
         return value
+
+    def recorded(self, name: str) -> Any:
+        """What a finished step gave."""
+        steps, claim = self.hold.row.journal, self.hold.claim
+        # A later step may have deleted an instance that this one gave.
+        may_be_deleted = name != journal.names(steps)[-1]
+        return results.load(
+            journal.find(steps, claim.identity.id, name), claim.database, may_be_deleted
+        )
+
+    def commit(self) -> None:
+        """Commit the row as it is, before any work."""
+        self.hold.commit_step(
+            self.hold.row.journal, self._first_settings, self._first_settings.copy
+        )
+        self.forget()
 
     def _settings(self) -> Settings:
         return self.hold.table.settings(self._setting_names)

@@ -7,9 +7,9 @@ from django.utils.connection import ConnectionDoesNotExist
 from django_idempotency.databases.mysql import MySQLTable
 from django_idempotency.databases.postgresql import PostgreSQLTable
 from django_idempotency.databases.sqlite import SQLiteTable
-from django_idempotency.databases.table import Table, key_model
+from django_idempotency.databases.table import Table, key_model, message_model
 
-__all__ = ["TABLES", "Table", "key_model", "table_for", "write_alias"]
+__all__ = ["TABLES", "Table", "key_model", "message_model", "table_for", "write_alias"]
 
 TABLES = {"mysql": MySQLTable, "postgresql": PostgreSQLTable, "sqlite": SQLiteTable}
 

@@ -159,16 +159,21 @@ class PostgreSQLTable(Table):
 
     def delete_expired(self, now: datetime) -> Iterator[int]:
         start, limit = "-infinity", self.purge_batch
-        is_outermost = self.connection.get_autocommit()
         while limit:
-            with transaction.atomic(using=self.connection.alias):
-                if is_outermost:
-                    # At a stricter level, one row that someone got to first would fail the batch.
-                    self._fetch_all("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            with self.upkeep():
                 bounds = {"start": start, "now": now, "limit": limit, "bytes": self.purge_bytes}
                 count, start = self._fetch(PURGE, bounds)
             yield count
             limit = min(2 * count, self.purge_batch)  # Don't lock many more than can go.
+
+    @contextmanager
+    def upkeep(self) -> Iterator[None]:
+        is_outermost = self.connection.get_autocommit()
+        with transaction.atomic(using=self.connection.alias):
+            if is_outermost:
+                # At a stricter level, one row that someone got to first would fail the batch.
+                self._fetch_all("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            yield
 
     def read(self, identity: Identity) -> Row | None:
         found = self._fetch(READ, [identity.id.hex])

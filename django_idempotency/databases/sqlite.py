@@ -4,7 +4,8 @@ A transaction that reads before it writes does not wait for that lock, whatever 
 every transaction here starts with a write.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +14,7 @@ from django.db.models import QuerySet
 
 from django_idempotency import compat
 from django_idempotency.databases.answers import Row
-from django_idempotency.databases.table import Table
+from django_idempotency.databases.table import TABLE, Table
 from django_idempotency.identity import Identity
 
 BUSY, LOCKED, READ_ONLY = 5, 6, 8
@@ -52,6 +53,12 @@ class SQLiteTable(Table):
 
     def delete_batch(self, expired: QuerySet[Any], limit: int, now: datetime) -> int:
         return compat.delete_rows(self.keys().filter(id__in=expired.values("id")[:limit]))
+
+    @contextmanager
+    def upkeep(self) -> Iterator[None]:
+        with super().upkeep():
+            self._fetch(f"DELETE FROM {TABLE} WHERE 0")  # This only takes the write lock.
+            yield
 
     def is_contention(self, error: DatabaseError) -> bool:
         return _code(error) in (BUSY, LOCKED)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from functools import cache
 from itertools import accumulate
@@ -22,7 +22,7 @@ from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import Claim, Identity, printable
 
 if TYPE_CHECKING:
-    from django_idempotency.models import IdempotencyKey
+    from django_idempotency.models import IdempotencyKey, OutboxMessage
 
 TABLE = "django_idempotency_key"
 # PostgreSQL and SQLite stop at 1 GB, and bytes may travel as hex, at twice their size.
@@ -33,6 +33,11 @@ MAX_VALUE_BYTES = 256 * 2**20
 def key_model() -> type[IdempotencyKey]:
     """Not imported, because this package must load before Django's app registry is ready."""
     return apps.get_model("django_idempotency", "IdempotencyKey")
+
+
+@cache
+def message_model() -> type[OutboxMessage]:
+    return apps.get_model("django_idempotency", "OutboxMessage")
 
 
 class Table:
@@ -188,6 +193,18 @@ class Table:
 
     def delete_batch(self, expired: QuerySet[IdempotencyKey], limit: int, now: datetime) -> int:
         raise NotImplementedError
+
+    @contextmanager
+    def locking(self, rows: QuerySet[Any], limit: int) -> Iterator[list[Any]]:
+        """A transaction that holds some of these rows, passing over any that are locked."""
+        with self.upkeep():
+            yield list(rows.select_for_update(skip_locked=True)[:limit])
+
+    @contextmanager
+    def upkeep(self) -> Iterator[None]:
+        """A transaction for one batch of the purge or the relay."""
+        with transaction.atomic(using=self.connection.alias):
+            yield
 
     def is_contention(self, error: DatabaseError) -> bool:
         """Whether a statement failed because someone else got there first."""

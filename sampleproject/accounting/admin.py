@@ -3,7 +3,16 @@
 from django.contrib import admin
 from django.http import HttpRequest
 
-from accounting.models import Charge, Invoice, JournalEntry, Order, Payout, Posting, SettlementBatch
+from accounting.models import (
+    Charge,
+    Invoice,
+    JournalEntry,
+    Order,
+    Payout,
+    Posting,
+    Receipt,
+    SettlementBatch,
+)
 
 
 class ReadOnly:
@@ -21,7 +30,7 @@ class PostingInline(ReadOnly, admin.TabularInline):  # type: ignore[type-arg]
     model = Posting
 
 
-@admin.register(Charge, Invoice, Order, Payout, SettlementBatch)
+@admin.register(Charge, Invoice, Order, Payout, Receipt, SettlementBatch)
 class RecordAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
     list_display = ["__str__", "company", "created_at"]
 

@@ -15,6 +15,10 @@ class Purchase(NamedTuple):
     charge: Charge
     invoice: Invoice | None  # None if the card was declined.
 
+    @property
+    def status(self) -> int:
+        return 201 if self.invoice else 402
+
 
 def check_out(company: Company, *, customer: str, net_amount: int, card: str) -> Purchase:
     """Call this in a resumable operation. A retry goes on from the last step that committed."""
@@ -29,16 +33,35 @@ def check_out(company: Company, *, customer: str, net_amount: int, card: str) ->
     return Purchase(order, charge, _invoice(order, charge) if charge.succeeded else None)
 
 
+def settle(order: Order) -> Purchase | None:
+    """Call this in recovery. It finishes a checkout whose card was tried, and cancels any other."""
+    operation = current_operation()
+    payment = provider.close_charge(operation.derive_key("charge"))
+    if payment is None:
+        order.is_cancelled = True
+        order.save()
+        return None
+    # If the checkout has taken this step already, this gives its result.
+    charge = operation.step("charge", _record, order, payment)
+    return Purchase(order, charge, _invoice(order, charge) if charge.succeeded else None)
+
+
 def _charge(order: Order, card: str, *, key: str) -> Charge:
-    amount = order.net_amount + invoices.vat_on(order.net_amount)
-    receipt = provider.charge(card=card, amount=amount, key=key)
+    return _record(order, provider.charge(card=card, amount=_total(order), key=key))
+
+
+def _record(order: Order, payment: provider.Payment) -> Charge:
     return Charge.objects.create(
         company=order.company,
         order=order,
-        reference=receipt.id,
-        amount=amount,
-        succeeded=receipt.succeeded,
+        reference=payment.id,
+        amount=_total(order),
+        succeeded=payment.succeeded,
     )
+
+
+def _total(order: Order) -> int:
+    return order.net_amount + invoices.vat_on(order.net_amount)
 
 
 @transaction.atomic

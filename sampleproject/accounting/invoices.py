@@ -6,7 +6,9 @@ from django.db import IntegrityError, transaction
 
 from accounting import ledger
 from accounting.models import STANDARD_VAT_RATE, Account, Invoice, InvoiceSequence
+from accounting.receipts import send_receipt
 from accounts.models import Company
+from django_idempotency.outbox import enqueue
 
 
 class OrderAlreadyInvoiced(Exception):
@@ -43,6 +45,7 @@ def issue_invoice(
             invoice.number = _next_number(company)
             invoice.entry = ledger.post(company, f"{invoice} to {customer}", postings)
             invoice.save()
+            enqueue(send_receipt, invoice.pk)  # It commits, or rolls back, with the invoice.
     except IntegrityError:
         if order and (first := Invoice.objects.filter(company=company, order=order).first()):
             raise OrderAlreadyInvoiced(f"This order already has invoice {first.number}.") from None

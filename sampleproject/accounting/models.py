@@ -106,12 +106,23 @@ class Invoice(CompanyRecord):
         return self.net_amount + self.vat_amount
 
 
+class Receipt(CompanyRecord):
+    """That an invoice's receipt has gone to its customer. The sample has no mail server."""
+
+    # Not one-to-one, so that the demo and the tests would see a second one.
+    invoice = models.ForeignKey(Invoice, models.PROTECT, related_name="receipts")
+
+    def __str__(self) -> str:
+        return f"Receipt for {self.invoice}"
+
+
 class Order(CompanyRecord):
     """An order placed at the checkout."""
 
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     customer = models.CharField(max_length=200)
     net_amount = models.BigIntegerField(validators=AMOUNT)
+    is_cancelled = models.BooleanField(default=False)
 
     def __str__(self) -> str:
         return str(self.id)

@@ -12,12 +12,12 @@ class ProviderUnavailable(Exception):
     """The call may or may not have taken effect. Repeat it with the same key to find out."""
 
 
-class Receipt(NamedTuple):
+class Payment(NamedTuple):
     id: str
     succeeded: bool
 
 
-def charge(*, card: str, amount: int, key: str) -> Receipt:
+def charge(*, card: str, amount: int, key: str) -> Payment:
     return _post("/charges", {"card": card, "amount": amount}, key)
 
 
@@ -25,7 +25,13 @@ def transfer(*, payee: str, amount: int, key: str) -> str:
     return _post("/transfers", {"payee": payee, "amount": amount}, key).id
 
 
-def _post(path: str, body: dict[str, str | int], key: str) -> Receipt:
+def close_charge(key: str) -> Payment | None:
+    """The charge that was made with this key. If there is none, none can be made afterwards."""
+    found = _post("/closures", {}, key)
+    return found if found.id else None
+
+
+def _post(path: str, body: dict[str, str | int], key: str) -> Payment:
     try:
         response = requests.post(
             settings.PROVIDER_URL + path,
@@ -37,4 +43,4 @@ def _post(path: str, body: dict[str, str | int], key: str) -> Receipt:
         answer = response.json()
     except requests.RequestException as error:
         raise ProviderUnavailable(str(error)) from error
-    return Receipt(answer["id"], answer["status"] == "succeeded")
+    return Payment(answer["id"], answer["status"] == "succeeded")

@@ -1,10 +1,17 @@
-"""Payouts. The broker delivers a task at least once; its key makes that exactly once."""
+"""Payouts and recovery. The broker delivers a task at least once; its key makes that once."""
+
+from datetime import timedelta
+from typing import Any
 
 from celery import shared_task
+from django.http import JsonResponse
 
-from accounting import ledger, provider
+from accounting import checkout, ledger, provider
+from accounting.api.serializers import PurchaseSerializer
 from accounting.models import Account, Payout
 from django_idempotency import FOREVER, current_operation
+from django_idempotency.models import IdempotencyKey
+from django_idempotency.recovery import recover
 from django_idempotency.tasks import IdempotentTask
 
 
@@ -33,6 +40,19 @@ def send_payout(payout_id: int) -> str:
 
 @shared_task
 def send_pending_payouts() -> None:
-    """Picks up after a crash between a payout's commit and its queueing, or a long outage."""
+    """Picks up a payout whose task has used up its retries in a long outage of the provider."""
     for payout_id in Payout.objects.filter(entry=None).values_list("pk", flat=True):
         send_payout.delay(payout_id)
+
+
+@shared_task
+def recover_checkouts(minutes: float = 15) -> int:
+    """Finish or cancel each checkout that stopped halfway, and whose client has not come back."""
+    keys = IdempotencyKey.objects.halfway(older_than=timedelta(minutes=minutes))
+    return recover(keys.filter(endpoint="POST /api/checkout/"), _settle)
+
+
+def _settle(operation: Any) -> JsonResponse | None:
+    if purchase := checkout.settle(operation.results["order"]):
+        return JsonResponse(PurchaseSerializer(purchase).data, status=purchase.status)
+    return None

@@ -1,7 +1,4 @@
-"""Payouts to the company's bank account, as Stripe or a Standard Webhooks sender reports them.
-
-Only a 2xx marks an event as done, so a delivery that is turned away here cannot spend its id.
-"""
+"""Payouts to the company's bank account, as Stripe or a Standard Webhooks sender reports them."""
 
 import json
 
@@ -27,6 +24,26 @@ class PayoutForm(forms.Form):
     amount = forms.IntegerField(min_value=-MAX_AMOUNT, max_value=MAX_AMOUNT)
 
 
+def _company(request: HttpRequest, sender: str) -> Company:
+    """The company in the URL. One that has no secret for this sender has no endpoint."""
+    companies = Company.objects.exclude(**{f"{sender}_webhook_secret": ""})
+    assert request.resolver_match
+    return get_object_or_404(companies, pk=request.resolver_match.kwargs["company_id"])
+
+
+def is_from_stripe(request: HttpRequest) -> bool:
+    try:
+        stripe.WebhookSignature.verify_header(
+            request.body,
+            request.headers.get("Stripe-Signature"),
+            _company(request, "stripe").stripe_webhook_secret,
+            stripe.Webhook.DEFAULT_TOLERANCE,
+        )
+    except (stripe.SignatureVerificationError, ValueError, TypeError):
+        return False
+    return True
+
+
 def stripe_event_id(request: HttpRequest) -> object:
     event = json.loads(request.body)
     if event["type"] == PAYOUT_PAID:
@@ -37,37 +54,30 @@ def stripe_event_id(request: HttpRequest) -> object:
 
 @csrf_exempt
 @require_POST
-@once_per_event("stripe", event_id=stripe_event_id)
+@once_per_event("stripe", verify=is_from_stripe, event_id=stripe_event_id)
 def stripe_webhook(request: HttpRequest, company_id: int) -> HttpResponse:
-    company = get_object_or_404(Company.objects.exclude(stripe_webhook_secret=""), pk=company_id)
-    try:
-        stripe.WebhookSignature.verify_header(
-            request.body,
-            request.headers.get("Stripe-Signature"),
-            company.stripe_webhook_secret,
-            stripe.Webhook.DEFAULT_TOLERANCE,
-        )
-    except (stripe.SignatureVerificationError, ValueError, TypeError):
-        return _bad_signature()
     event = json.loads(request.body)
     if event["type"] != PAYOUT_PAID:
         return HttpResponse()
-    return _book(company, event["data"]["object"])
+    return _book(_company(request, "stripe"), event["data"]["object"])
+
+
+def is_from_bank(request: HttpRequest) -> bool:
+    webhook = standardwebhooks.Webhook(_company(request, "bank").bank_webhook_secret)
+    try:
+        return isinstance(webhook.verify(request.body, dict(request.headers)), dict)
+    except (standardwebhooks.WebhookVerificationError, ValueError):
+        return False
 
 
 @csrf_exempt
 @require_POST
-@once_per_event("bank", header="webhook-id")
+@once_per_event("bank", verify=is_from_bank, header="webhook-id")
 def bank_webhook(request: HttpRequest, company_id: int) -> HttpResponse:
-    company = get_object_or_404(Company.objects.exclude(bank_webhook_secret=""), pk=company_id)
-    webhook = standardwebhooks.Webhook(company.bank_webhook_secret)
-    try:
-        event = webhook.verify(request.body, dict(request.headers))
-    except (standardwebhooks.WebhookVerificationError, ValueError):
-        return _bad_signature()
-    if not isinstance(event, dict) or event.get("type") != PAYOUT_PAID:
+    event = json.loads(request.body)
+    if event.get("type") != PAYOUT_PAID:
         return HttpResponse()
-    return _book(company, event.get("data"))
+    return _book(_company(request, "bank"), event.get("data"))
 
 
 def _book(company: Company, payout: object) -> HttpResponse:
@@ -76,8 +86,3 @@ def _book(company: Company, payout: object) -> HttpResponse:
         return JsonResponse(form.errors, status=400)
     ledger.book_settlement(company, form.cleaned_data["id"], form.cleaned_data["amount"])
     return HttpResponse()
-
-
-def _bad_signature() -> HttpResponse:
-    # Not the library's message, which may quote part of the secret.
-    return JsonResponse({"detail": "This is not a correctly signed event."}, status=400)

@@ -56,6 +56,14 @@ CELERY_BEAT_SCHEDULE = {
         "task": "django_idempotency.tasks.purge_expired_keys",
         "schedule": timedelta(hours=1),
     },
+    "relay-outbox": {
+        "task": "django_idempotency.tasks.relay_outbox",
+        "schedule": timedelta(minutes=1),
+    },
+    "recover-checkouts": {
+        "task": "accounting.tasks.recover_checkouts",
+        "schedule": timedelta(minutes=5),
+    },
     "send-pending-payouts": {
         "task": "accounting.tasks.send_pending_payouts",
         "schedule": timedelta(minutes=5),

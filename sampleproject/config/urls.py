@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.contrib.auth.views import LoginView
+from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
@@ -24,8 +24,9 @@ urlpatterns = [
     path("webhooks/<int:company_id>/stripe/", webhooks.stripe_webhook),
     path("webhooks/<int:company_id>/bank/", webhooks.bank_webhook),
     path("invoices/new/", pages.new_invoice, name="new-invoice"),
-    path("invoices/", pages.issue_invoice, name="issue-invoice"),
+    path("invoices/", pages.invoice_list, name="invoices"),
     path("invoices/<int:number>/", pages.show_invoice, name="show-invoice"),
     path("login/", LoginView.as_view(), name="login"),
+    path("logout/", LogoutView.as_view(next_page="login"), name="logout"),
     path("admin/", admin.site.urls),
 ]

@@ -11,5 +11,5 @@ class DemoConfig(AppConfig):
 
     def ready(self) -> None:
         if breakpoints.PORT in os.environ:
-            for model in ("Invoice", "Charge", "Payout", "SettlementBatch"):
+            for model in ("Invoice", "Charge", "Payout", "Receipt", "SettlementBatch"):
                 post_save.connect(breakpoints.report, sender=f"accounting.{model}")

@@ -1,4 +1,4 @@
-"""The second act: a webhook, a call to another API, and a script."""
+"""The second act: a webhook, a call to another API, a script, the outbox and recovery."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import stripe
 
+from demo.books import receipts
 from demo.client import PATIENCE, Call
 from demo.narration import exchange, expect, expect_no_answer, retry_after_kill, say, scene, sent
 from demo.server import PROJECT
@@ -93,4 +94,44 @@ def backfill(stage: Stage) -> None:
         )
 
 
-SCENES = [checkout, webhook, backfill]
+def outbox(stage: Stage) -> None:
+    scene("Kill the worker just after its commit, before the receipt has gone")
+    data = {"customer": "Oscorp", "net_amount": 2000}
+    trap = stage.breakpoints.arm("Receipt")
+    first = sent(stage.acme.api.post("/api/invoices/", "sale-8", data))
+    with trap.caught() as worker:
+        say(f"(invoice 15 has committed; worker {worker.pid} gets SIGKILL as it sends the receipt)")
+        worker.kill()
+    expect_no_answer(first)
+    retry = retry_after_kill(lambda: stage.acme.api.post("/api/invoices/", "sale-8", data))
+    expect(retry.is_replay and receipts(stage.acme)[-1] == 0, "The retry is only a replay.")
+    _as_beat(stage, "django_idempotency.tasks.relay_outbox")
+    expect(receipts(stage.acme)[-1] == 1, "The message was in the outbox, and the relay sends it.")
+
+
+def recovery(stage: Stage) -> None:
+    scene("Kill a checkout after the charge, and do not retry")
+    data = {"customer": "Cyberdyne", "net_amount": 5000, "card": "visa"}
+    trap = stage.breakpoints.arm("Charge")
+    first = sent(stage.acme.api.post("/api/checkout/", "cart-2", data))
+    with trap.caught() as worker:
+        worker.kill()
+    expect_no_answer(first)
+    _as_beat(stage, "accounting.tasks.recover_checkouts", 0)
+    late = exchange(stage.acme.api.post("/api/checkout/", "cart-2", data))
+    expect(
+        late.is_replay and late.json()["invoice"]["number"] == 16,
+        "Recovery found the charge and issued invoice 16. A late retry gets that.",
+    )
+    expect(len(stage.provider.payments) == 2, "The card was charged once.")
+
+
+def _as_beat(stage: Stage, task: str, *args: object) -> None:
+    print(f"--> (beat runs {task})")
+    module, _, name = task.rpartition(".")
+    code = f"from {module} import {name}; {name}(*{args!r})"
+    command = [sys.executable, "manage.py", "shell", "-v0", "-c", code]
+    subprocess.run(command, cwd=PROJECT, env=stage.environment, check=True, timeout=PATIENCE)
+
+
+SCENES = [checkout, webhook, backfill, outbox, recovery]

@@ -1,6 +1,7 @@
 """A stand-in payment provider. ``python -m demo.provider`` serves it where the settings look.
 
-It charges any card but "declined". A repeated idempotency key gets its first answer.
+It charges any card but "declined". A repeated idempotency key gets its first answer. Posting a
+key to /closures gives the payment that was made with it, or else keeps one from being made.
 """
 
 import json
@@ -11,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from uuid import uuid4
 
-PREFIXES = {"/charges": "ch", "/transfers": "tr"}
+PREFIXES = {"/charges": "ch", "/transfers": "tr", "/closures": ""}
 
 
 class Provider(ThreadingHTTPServer):
@@ -23,6 +24,7 @@ class Provider(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self.calls = 0
         self.payments: dict[str, dict[str, Any]] = {}
+        self.closed: set[str] = set()
 
     def pay(self, path: str, key: str, request: dict[str, Any]) -> tuple[int, dict[str, Any]]:
         payment = {
@@ -32,6 +34,11 @@ class Provider(ThreadingHTTPServer):
         }
         with self.lock:
             self.calls += 1
+            if path == "/closures":
+                self.closed.add(key)
+                return 200, self.payments.get(key, {"id": "", "status": "none"})
+            if key in self.closed and key not in self.payments:
+                return 410, {"error": "This key has been closed."}
             payment = self.payments.setdefault(key, payment)
         if payment["request"] != request:
             return 422, {"error": "This key was used for another request."}

@@ -35,6 +35,7 @@ class Stage(NamedTuple):
 def set_up(directory: Path, log: Path) -> Iterator[Stage]:
     os.environ["DJANGO_SETTINGS_MODULE"] = "demo.settings"
     os.environ.pop("ALLOWED_HOSTS", None)
+    os.environ.pop("CELERY_BROKER_URL", None)  # So a task runs in the process that sends it.
     django.setup()
     call_command("migrate", verbosity=0)
     with provider.running() as stand_in, closing(breakpoints.Breakpoints()) as points:

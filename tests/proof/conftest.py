@@ -51,6 +51,15 @@ def fork():
 
 
 @pytest.fixture
+def pair(fork, configure, atomic):
+    """A worker to pause, and one to intrude, which on SQLite does not queue for the write lock."""
+    paused = fork()
+    if connection.vendor == "sqlite":
+        configure(atomic, timeout=0, transaction_mode=None)
+    return paused, fork()
+
+
+@pytest.fixture
 def crowd(fork):
     return lambda calls, processes=4: Crowd([fork() for _ in range(processes)], calls)
 

@@ -4,7 +4,6 @@ import json
 import secrets
 import traceback
 from contextlib import nullcontext
-from itertools import count
 from typing import NamedTuple
 
 from asgiref.sync import async_to_sync
@@ -12,10 +11,11 @@ from django.db import connection, transaction
 from django.test import AsyncClient, Client
 
 from django_idempotency.exceptions import KeyInFlight, KeyReused
-from tests.proof import stage, work
-from tests.proof.points import at_every_point
+from tests.proof import work
+from tests.proof.points import pausing_at
 
 RAN, REPLAYED, IN_FLIGHT, REUSED, FAILED = "ran", "replayed", "in flight", "reused", "failed"
+ABANDONED = "abandoned"
 
 VIEWS = ["view", "async", "drf", "form", "webhook", "checkout"]
 CALLS = ["once", "async once", "task", "async steps"]
@@ -38,20 +38,15 @@ def send(entrance, key="K", cues="", amount=10):
 
 
 def send_and_pause(entrance, key, paused_point):
-    points = count()
-
-    def visit(side, statement):
-        if side == "before" and next(points) == paused_point:
-            stage.mark("paused", statement)
-            stage.hold(key)
-
-    with at_every_point(visit):
-        return send(entrance, key)
+    return pausing_at(paused_point, key, send, entrance, key)
 
 
 def answer_of(attempt, status, headers, body):
     if status >= 300:
-        return Answer({409: IN_FLIGHT, 422: REUSED}.get(status, FAILED), error=f"HTTP {status}")
+        return Answer(
+            {409: IN_FLIGHT, 410: ABANDONED, 422: REUSED}.get(status, FAILED),
+            error=f"HTTP {status}",
+        )
     ticket = json.loads(body)["ticket"] if body else None  # A repeated event gets no body.
     if headers.get("Idempotent-Replayed") == "true":
         return Answer(REPLAYED, ticket)

@@ -8,8 +8,8 @@ import pytest
 from tests.proof import books, stage
 from tests.proof.entrances import CALLS, RAN, REPLAYED, RESUMABLE, VIEWS, send
 from tests.proof.marks import commits
-from tests.proof.points import at_every_point
-from tests.proof.workers import Died, Worker, die
+from tests.proof.points import dying_at
+from tests.proof.workers import Died, Worker
 
 pytestmark = commits
 
@@ -40,18 +40,6 @@ def cases():
             yield pytest.param(*case, marks=pytest.mark.exhaustive)
 
 
-def send_and_die(entrance, key, fatal_point):
-    points = count()
-
-    def visit(side, statement):
-        if next(points) == fatal_point:
-            stage.mark("killed", f"{side} {statement}")
-            die()
-
-    with at_every_point(visit):
-        return send(entrance, key)
-
-
 def recover(entrance, key):
     books.await_transactions()
     left = books.effects(key)
@@ -72,7 +60,7 @@ def test_the_first_retry_after_a_kill_at_any_point_succeeds_with_one_effect(
             survivor.call(books.leave_expired, entrance, key)
         with Worker() as victim:
             try:
-                unharmed = victim.call(send_and_die, entrance, key, point)
+                unharmed = victim.call(dying_at, point, send, entrance, key)
                 break
             except Died:
                 assert victim.process.exitcode == -signal.SIGKILL

@@ -1,40 +1,25 @@
 """Races made to order: an intruder comes at each point of an operation that is paused there."""
 
-from itertools import count
+from functools import partial
 
 import pytest
-from django.db import connection
 
 from django_idempotency.core.purge import purge
 from tests.proof import books, stage
-from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, outcomes, send, send_and_pause
+from tests.proof.entrances import IN_FLIGHT, RAN, REPLAYED, outcomes, send
 from tests.proof.marks import commits, purges, row_locks
+from tests.proof.points import each_pause
 
 pytestmark = commits
 
 
 @pytest.fixture
-def at_every_pause(fork, configure, atomic):
+def at_every_pause(pair):
     """For each point: its key, the paused attempt's answer, and what the intruder gave."""
 
     def sweep(entrance, intrude, expired=False):
-        paused = fork()
-        if connection.vendor == "sqlite":  # Or the intruder would queue for the write lock.
-            configure(atomic, timeout=0, transaction_mode=None)
-        intruder = fork()
-        for point in count():
-            key = f"K{point}"
-            if expired:
-                intruder.call(books.leave_expired, entrance, key)
-            paused.start(send_and_pause, entrance, key, point)
-            stage.wait_until(lambda key=key: stage.count(key) or paused.has_answered(), "a pause")
-            if not stage.count(key):
-                break
-            intrusion = intruder.call(intrude, entrance, key)
-            stage.release(key)
-            yield key, paused.result(), intrusion
-        assert paused.result().outcome == RAN
-        assert "COMMIT" in stage.notes("paused")
+        prepare = partial(books.leave_expired, entrance) if expired else str
+        return each_pause(*pair, prepare, partial(send, entrance), partial(intrude, entrance))
 
     return sweep
 

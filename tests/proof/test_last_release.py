@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import connection
 
 from django_idempotency.models import IdempotencyKey
-from tests.proof import books, release, stage
+from tests.proof import books, release, settling, stage
 from tests.proof.entrances import (
     FAILED,
     IN_FLIGHT,
@@ -116,3 +116,16 @@ def test_crowds_of_both_race_for_the_same_keys_and_each_runs_once(workers):
         (ticket,) = {answer.ticket for sent, answer in answers if sent == key} - {None}
         assert books.effects(key) == [("payment", ticket)]
     assert stage.count("ran") == len(keys)
+
+
+def test_an_old_workers_steps_are_recovered_and_it_never_resumes_them_afterwards(workers):
+    old, new = workers().values()
+    for key in ("finish", "undo", "crash"):
+        assert old.call(send, "checkout", key, cues="fail").outcome == FAILED
+
+    closed = [new.call(settling.recover_one, key, key) for key in ("finish", "undo", "crash")]
+
+    assert closed == [1, 1, 0]
+    retries = [old.call(send, "checkout", key) for key in ("finish", "undo", "crash")]
+    assert outcomes(retries) == [REPLAYED, REUSED, REUSED]
+    assert stage.count("finish charged") == 1

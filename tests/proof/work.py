@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from asgiref.sync import sync_to_async
 from celery import Celery
+from celery.signals import after_task_publish
 from django.db import Error, connection, transaction
 
 from django_idempotency import current_operation, once
@@ -17,7 +18,7 @@ from tests.proof import stage
 from tests.proof.workers import die
 from tests.testapp.models import Payment
 
-celery = Celery(set_as_current=False, broker="memory://", fixups=[])
+celery = Celery("proof", set_as_current=False, broker="memory://", fixups=[])
 
 
 class Attempt(NamedTuple):
@@ -63,6 +64,21 @@ def _order(attempt):
 def _charge(attempt, provider_key):
     stage.mark(f"{attempt.key} charged", provider_key)
     write(attempt, "charge")
+
+
+@celery.task(name="receipt", shared=False)
+def receipt(key): ...
+
+
+@after_task_publish.connect(sender="receipt")
+def _note_receipt(headers, body, **kwargs):
+    stage.mark(f"{body[0][0]} sent", headers["id"])
+
+
+def _enqueue(attempt):
+    from django_idempotency.outbox import enqueue  # The last release has none.
+
+    enqueue(receipt, attempt.key)
 
 
 def _fail(attempt):
@@ -114,6 +130,7 @@ def _set(name, value):
 
 
 CUES = {
+    "enqueue": _enqueue,
     "queue": _queue,
     "hold": lambda attempt: stage.hold(),
     "hold_in_a_block": _hold_in_a_block,

@@ -28,7 +28,7 @@ class Browser:
     def text(self):
         try:
             return self.driver.execute_script(
-                "return document.readyState == 'complete' ? document.body.innerText : ''"
+                "return document.readyState == 'complete' && !window.isLeft ? document.body.innerText : ''"
             )
         except WebDriverException:  # Between two pages.
             return ""
@@ -45,12 +45,23 @@ class Browser:
             self.find(f"[name={name}]").send_keys(value)
 
     def submit(self, expected):
-        self.find("button").click()
+        self.leave(self.find("button").click)
         self.wait_for(expected)
 
-    def go_back(self):
-        self.driver.back()
-        self.wait_for("Issue an invoice")
+    def go_back(self, times=1):
+        for _ in range(times):
+            self.leave(self.driver.back)
+
+    def leave(self, action):
+        """Wait until another page is shown, which may look the same or come from the cache."""
+        self.driver.execute_script(
+            "window.isLeft = true; addEventListener('pageshow', () => window.isLeft = false)"
+        )
+        action()
+        wait_until(self.text, "another page")
+
+    def value(self, name):
+        return self.find(f"[name={name}]").get_property("value")
 
     def network(self):
         """Chromium's record of each request that pages have made."""
@@ -67,8 +78,8 @@ class Browser:
         return last["headers"].get("Idempotent-Replayed") == "true"
 
 
-@pytest.fixture(scope="module")
-def driver():
+@pytest.fixture(scope="module", params=["enable", "disable"], ids=["bfcache", "no bfcache"])
+def driver(request):
     options = webdriver.ChromeOptions()
     options.binary_location = str(program("chromium"))
     options.page_load_strategy = "none"
@@ -77,8 +88,8 @@ def driver():
         "--headless=new",
         "--disable-dev-shm-usage",
         "--no-proxy-server",
-        # The harder case: going back loads the page again, as after an eviction.
-        "--disable-back-forward-cache",
+        # Without it, going back loads the page again, as after an eviction.
+        f"--{request.param}-back-forward-cache",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--window-size=1000,900",
     ]:
@@ -165,11 +176,76 @@ def test_an_invalid_form_can_be_corrected(form, tmp_path, goes_back):
     form.submit("less than or equal to 100")
     form.driver.save_screenshot(tmp_path / "invalid.png")
     if goes_back:
-        form.driver.back()
-        wait_until(lambda: (text := form.text()) and "less than" not in text, "the first form")
+        form.go_back()
     form.fill(vat_rate="10")
     form.submit("Invoice 1")
     assert Invoice.objects.get().vat_amount == 1005
+
+
+@pytest.mark.parametrize("way", ["back twice", "back and reload"])
+def test_a_corrected_form_issues_one_invoice_whichever_page_is_submitted(form, way):
+    form.fill(vat_rate="200")
+    form.submit("less than or equal to 100")
+    form.fill(vat_rate="20")
+    form.submit("Invoice 1")
+    if way == "back twice":
+        form.go_back(2)
+        form.fill(customer="Initech <b>", net_amount="100.50", vat_rate="20")
+        form.submit("Invoice 1")
+    else:
+        form.go_back()
+        form.leave(form.driver.refresh)  # This posts VAT 200 again.
+        form.wait_for("The first submission stands")
+        form.leave(form.find("a").click)
+        form.wait_for("Invoice 1")
+    assert Invoice.objects.count() == 1
+
+
+def test_a_form_that_is_still_filled_in_after_issuing_another_has_its_first_key(form):
+    form.submit("Invoice 1")
+    form.leave(form.find("a").click)
+    form.go_back(2)
+    wait_until(lambda: form.value("customer") == "Initech <b>", "the typed values")
+    form.submit("Invoice 1")
+    assert Invoice.objects.count() == 1
+
+
+def test_a_second_tab_keeps_a_key_of_its_own(form):
+    form.submit("Invoice 1")
+    first_tab = form.driver.current_window_handle
+    form.driver.switch_to.new_window("tab")
+    second_tab = form.driver.current_window_handle
+    form.open("/invoices/new/", "Issue an invoice")
+    form.driver.switch_to.window(first_tab)
+    form.go_back()
+    wait_until(lambda: form.value("customer") == "Initech <b>", "the typed values")
+    form.submit("Invoice 1")
+    form.driver.close()
+    form.driver.switch_to.window(second_tab)
+    form.fill(customer="Hooli", net_amount="5")
+    form.submit("Invoice 2")
+    assert Invoice.objects.count() == 2
+
+
+def test_an_order_that_has_an_invoice_can_be_changed_after_going_back(form):
+    form.fill(order="PO-1")
+    form.submit("Invoice 1")
+    form.leave(form.find("a").click)
+    form.fill(customer="Hooli", net_amount="5", order="PO-1")
+    form.submit("already has invoice 1")
+    form.go_back()
+    form.fill(customer="Hooli", net_amount="5", order="PO-2")
+    form.submit("Invoice 2")
+    assert Invoice.objects.count() == 2
+
+
+def test_reloading_a_form_that_was_submitted_makes_a_new_one(form):
+    form.submit("Invoice 1")
+    form.go_back()
+    form.leave(form.driver.refresh)
+    form.fill(customer="Hooli", net_amount="5")
+    form.submit("Invoice 2")
+    assert Invoice.objects.count() == 2
 
 
 def test_the_api_docs_render_with_no_outside_assets(browser):

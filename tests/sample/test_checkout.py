@@ -9,7 +9,9 @@ from rest_framework.test import APIClient
 
 from accounting import ledger
 from accounting.models import Charge, Invoice, Order
+from accounting.tasks import recover_checkouts
 from demo.client import Client
+from django_idempotency.messages.relay import relay
 from tests.proof.points import at_every_point
 from tests.proof.workers import Died, Worker, die
 from tests.sample.factories import CheckoutBody, TokenFactory
@@ -90,6 +92,8 @@ def assert_bought_once(token, provider, answer):
         "revenue": -10000,
         "vat": -2000,
     }
+    wait_until(lambda: relay().waiting == 0, "an empty outbox")
+    assert invoice.receipts.count() == 1
     provider.payments.clear()
 
 
@@ -171,3 +175,34 @@ def test_after_an_outage_of_the_provider_only_the_same_request_resumes(provider,
     settings.PROVIDER_URL = provider.url
     assert check_out(token.key, BODY | {"net_amount": 1})[0] == 422
     assert_bought_once(token, provider, check_out(token.key))
+
+
+def strand(token, side):
+    """Kill a checkout just before or after it calls the provider, and recover it."""
+    with Worker() as worker, pytest.raises(Died):
+        worker.call(die_at_the_provider, token.key, side)
+    assert recover_checkouts() == 0  # Its client may yet come back.
+    wait_until(lambda: recover_checkouts(minutes=0) == 1, "the database to free the key")
+
+
+def die_at_the_provider(token, side):
+    def call(*args, post=requests.post, **kwargs):
+        if side == "after":
+            post(*args, **kwargs)
+        die()
+
+    with patch.object(requests, "post", call):
+        check_out(token)
+
+
+def test_recovery_finishes_a_checkout_whose_card_was_charged(provider, token):
+    strand(token, "after")
+    assert Invoice.objects.count() == 1
+    assert_bought_once(token, provider, check_out(token.key))
+
+
+def test_recovery_cancels_one_whose_card_was_not(provider, token):
+    strand(token, "before")
+    status, body = check_out(token.key)
+    assert (status, body["code"]) == (410, "idempotency_operation_abandoned")
+    assert (Order.objects.get().is_cancelled, provider.payments) == (True, {})

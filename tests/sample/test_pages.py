@@ -40,3 +40,27 @@ def test_another_companys_invoice_is_not_shown(client, db):
     assert client.get(page).status_code == 200
     client.force_login(UserFactory())
     assert client.get(page).status_code == 404
+
+
+def test_a_submission_after_the_session_has_expired_is_explained_and_kept(client, db):
+    assert "You were logged out" in client.get(submit(client, "mine", customer="Initech").url).text
+    client.force_login(UserFactory())
+    page = client.get(FORM).text
+    assert ('value="Initech"' in page, 'value="mine"' in page) == (True, True)
+    assert 'value="Initech"' not in client.get(FORM).text
+
+
+def test_a_user_with_no_company_is_told_so_and_can_log_out(client, db):
+    client.force_login(UserFactory(company=None))
+    page = client.get(FORM).text
+    assert ("belongs to no company" in page, "Log out" in page) == (True, True)
+    assert client.post("/logout/").url == "/login/"
+    assert client.get(FORM).status_code == 302
+
+
+def test_the_list_has_the_companys_own_invoices(client, db):
+    for customer in ("Theirs", "Ours"):
+        client.force_login(UserFactory())
+        submit(client, "k", customer=customer)
+    page = client.get("/invoices/").text
+    assert ("Ours" in page, "Theirs" in page) == (True, False)

@@ -28,16 +28,18 @@ def test_no_migration_is_missing(db):
 @pytest.mark.single
 def test_the_audit_finds_every_write_protected_but_the_admin_and_the_login(capsys):
     call_command(
-        "idempotency_audit", "--fail-on-unprotected", "--exclude=admin:*", "--exclude=login"
+        "idempotency_audit", "--fail-on-unprotected", "--exclude=admin:*", "--exclude=log*"
     )
     assert "7 required, 0 optional, 0 exempt, 0 unprotected" in capsys.readouterr().out
 
 
 @pytest.mark.single
-def test_beat_schedules_the_purge_and_only_tasks_that_exist():
+def test_beat_schedules_the_upkeep_and_only_tasks_that_exist():
     celery_app.loader.import_default_modules()
     scheduled = {entry["task"] for entry in celery_app.conf.beat_schedule.values()}
-    assert "django_idempotency.tasks.purge_expired_keys" in scheduled
+    assert {"purge_expired_keys", "relay_outbox", "recover_checkouts"} <= {
+        name.rpartition(".")[2] for name in scheduled
+    }
     assert scheduled <= celery_app.tasks.keys()
 
 
@@ -50,6 +52,18 @@ def test_the_schema_is_valid_and_every_write_shows_the_key(client, tmp_path):
     for write in writes:
         assert "Idempotency-Key" in [parameter["name"] for parameter in write["parameters"]]
         assert {"201", "409", "422"} <= write["responses"].keys()
+
+
+@pytest.mark.single
+def test_each_example_in_the_api_docs_is_accepted_and_the_errors_are_described(api, provider):
+    paths = api.get("/api/schema/?format=json").json()["paths"]
+    for url, write in ((url, path["post"]) for url, path in paths.items() if "post" in path):
+        [example] = write["requestBody"]["content"]["application/json"]["examples"].values()
+        headers = {"Idempotency-Key": url}
+        assert api.post(url, example["value"], format="json", headers=headers).status_code == 201
+        assert len(write["responses"]["400"]["content"]) == 2  # Ours, and a refusal.
+    outage = paths["/api/checkout/"]["post"]["responses"]["503"]
+    assert "same idempotency key" in outage["description"]
 
 
 @pytest.mark.single
@@ -82,4 +96,4 @@ def test_the_demo_can_be_run_twice_on_one_database(transactional_db, environment
             text=True,
         )
         assert demo.returncode == 0, demo.stdout + demo.stderr
-    assert Invoice.objects.count() == 2 * 15
+    assert Invoice.objects.count() == 2 * 17

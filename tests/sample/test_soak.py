@@ -7,10 +7,12 @@ from collections import Counter
 
 import pytest
 from django.db import connection
+from django.db.models import Count
 
 from accounting import ledger
 from accounting.api.serializers import InvoiceSerializer
 from accounting.models import Invoice, JournalEntry
+from django_idempotency.messages.relay import relay
 from django_idempotency.models import IdempotencyKey
 from tests.sample.factories import TokenFactory
 from tests.sample.soak import CLIENTS, Soak
@@ -37,6 +39,8 @@ def audit(company, soak):
             reply.status != (201 if row and reply.amount == row["net_amount"] else 422)
             for reply in replies
         )
+    counts = Invoice.objects.filter(company=company).annotate(sent=Count("receipts"))
+    faults["invoices without exactly one receipt"] = counts.exclude(sent=1).count()
     net = sum(invoice.net_amount for invoice in invoices)
     expected = {"receivable": net + net // 5, "revenue": -net, "vat": -net // 5}
     entries = JournalEntry.objects.filter(company=company).count()
@@ -51,6 +55,7 @@ def test_the_books_survive_colliding_keys_killed_workers_and_the_purge(server):
     tokens = TokenFactory.create_batch(COMPANIES)
     soak, started = Soak(server, tokens, REQUESTS), time.monotonic()
     soak.run()
+    relayed = relay()
     seconds, tally, faults = time.monotonic() - started, soak.tally, Counter()
     for token in tokens:
         faults.update(audit(token.user.company, soak))
@@ -64,13 +69,14 @@ def test_the_books_survive_colliding_keys_killed_workers_and_the_purge(server):
         "workers killed": len(soak.killed),
         "purges": tally["purges"],
         "keys purged": tally["purged"],
+        "receipts left to the relay": relayed.sent,
         "keys used": len(soak.replies),
         "invoices in the books": Invoice.objects.count(),
         **faults,
     }
     print(f"\n{connection.display_name}, {CLIENTS} clients, {COMPANIES} companies, {seconds:.0f} s")
     for label, number in summary.items():
-        print(f"{label:34}{number:8,}")
+        print(f"{label:38}{number:8,}")
 
     assert not +faults
     assert tally["requests"] >= REQUESTS

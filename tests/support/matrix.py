@@ -92,8 +92,8 @@ SERIALIZABLE_BY_DEFAULT = "options=-cdefault_transaction_isolation%3Dserializabl
 # Slow files, by what they have to show. A variant leaves out those that it has no bearing on.
 CROWDS = ("proof/test_races.py",)
 HISTORIES = ("core/test_model_based.py", "proof/test_last_release.py")
-KILLS = ("proof/test_backfill.py", "proof/test_crashes.py")
-ORDERS = ("proof/test_interleavings.py", "proof/test_waiting.py")
+KILLS = ("proof/test_backfill.py", "proof/test_crashes.py", "proof/test_outbox_crashes.py")
+ORDERS = ("proof/test_interleavings.py", "proof/test_recovery_races.py", "proof/test_waiting.py")
 POOL = ("proof/test_pool.py",)
 VALUES = ("core/test_values.py", "test_golden.py")
 

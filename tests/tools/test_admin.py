@@ -1,6 +1,7 @@
 """The admin's queries, on every database."""
 
 import re
+from datetime import timedelta
 from urllib.parse import urlencode
 
 import pytest
@@ -9,10 +10,14 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
 from django.utils import timezone
+from django.utils.datastructures import MultiValueDict
 
+from django_idempotency import current_operation, once
 from django_idempotency.admin import listing
 from django_idempotency.databases.answers import END_OF_TIME
-from django_idempotency.models import IdempotencyKey
+from django_idempotency.exceptions import OperationAbandoned
+from django_idempotency.models import IdempotencyKey, OutboxMessage
+from tests.factories import CompanyFactory
 from tests.tools.factories import HalfwayKeyFactory, KeyFactory, staff
 
 pytestmark = pytest.mark.django_db(databases=["default", "other"])
@@ -43,7 +48,17 @@ def listed(client):
 
 def delete_selected(client, keys, query="", **fields):
     ticked = {"action": "delete_selected", "_selected_action": [key.pk for key in keys]}
+    if fields.pop("post", None):
+        return confirm(client, client.post(LIST + query, ticked | fields), LIST + query)
     return client.post(LIST + query, ticked | fields)
+
+
+def confirm(client, page, url):
+    """Submit the confirmation page's form, if there is one."""
+    fields = MultiValueDict()
+    for name, value in re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', page.text):
+        fields.appendlist(name, value)
+    return client.post(url, dict(fields.lists()), follow=True)
 
 
 def test_search_finds_the_exact_key_or_the_exact_scope(listed):
@@ -76,7 +91,7 @@ def test_a_list_counts_nothing_and_loads_no_result(client, query):
     with CaptureQueriesContext(connection) as captured:
         assert client.get(LIST, query).status_code == 200
     ours = [query["sql"] for query in captured if "django_idempotency_key" in query["sql"]]
-    assert 0 < len(ours) <= 4
+    assert 0 < len(ours) <= 5
     for sql in ours:
         assert not re.search(r"COUNT\(|\bresult\b|\bsteps\b", sql)
         assert re.search(r"LIMIT|\bid. IN \(", sql)
@@ -91,7 +106,8 @@ FILL = [
       id, scope_digest, namespace, kind, scope, key, endpoint, steps, result, created_at, expires_at
     )
     SELECT md5(n::text)::uuid, md5(mod(n, 500)::text)::uuid, '', 'request', mod(n, 500),
-      'filler-' || n, 'POST /payouts/', '', repeat('x', 400)::bytea, now(),
+      'filler-' || n, 'POST /payouts/', '', repeat('x', 400)::bytea,
+      now() - n * interval '1 second',
       CASE WHEN mod(n, 1000) > 0 THEN now() + n * interval '1 second' END
     FROM generate_series(1, 50000) AS n
     """,
@@ -110,7 +126,7 @@ def test_lists_and_searches_of_a_large_table_go_through_indexes(listed):
             cursor.execute(sql)
         KeyFactory(scope="acme")
         for query, indexes in [
-            ({}, ["idempotency_expires_at"]),
+            ({}, ["idempotency_created_at"]),
             ({"state": "halfway"}, ["idempotency_expires_at"]),
             ({"q": "filler-7"}, ["idempotency_key", "idempotency_scope_digest"]),
             ({"q": "acme"}, ["idempotency_key", "idempotency_scope_digest"]),
@@ -167,7 +183,8 @@ def test_keys_on_another_database_are_seen_and_deleted_there(client, listed, set
 
     assert {key.endpoint for key in listed(database="other")} == {"POST /there/"}
     assert "POST /there/" in client.get(f"{LIST}{there[0].pk}/change/{carried}").text
-    client.post(f"{LIST}{there[0].pk}/delete/{carried}", {"post": "yes"})
+    url = f"{LIST}{there[0].pk}/delete/{carried}"
+    assert confirm(client, client.get(url), url).redirect_chain == [(f"{LIST}?database=other", 302)]
     delete_selected(client, there[1:], "?database=other", post="yes")
 
     assert not IdempotencyKey.objects.using("other").exists()
@@ -195,3 +212,87 @@ def test_deleting_warns_first_and_needs_its_permission(client):
 def test_even_a_superuser_cannot_add_or_change(admin_client):
     assert admin_client.get(f"{LIST}add/").status_code == 403
     assert admin_client.post(f"{LIST}{KeyFactory().pk}/change/", {"key": "x"}).status_code == 403
+
+
+def test_todays_keys_come_before_a_backfill_that_is_kept_for_ever(listed):
+    yesterday = timezone.now() - timedelta(days=1)
+    backfill = KeyFactory.build_batch(520, created_at=yesterday, expires_at=END_OF_TIME)
+    IdempotencyKey.objects.bulk_create(backfill)
+    today = KeyFactory()
+    assert listed()[0] == today
+
+
+def test_a_company_is_shown_and_found_by_its_name_or_id(client, listed):
+    company, other = CompanyFactory(name="Åse & <Sons>"), CompanyFactory(name="Globex")
+    key, _ = (KeyFactory(scope=f"testapp.company:{each.pk}") for each in (company, other))
+    KeyFactory(scope="auth.user:gone"), KeyFactory(scope="no.such:1")
+    for term in ("Åse & <Sons>", "sons", str(company.pk), key.scope):
+        assert listed(q=term) == [key]
+    for url in (LIST, f"{LIST}{key.pk}/change/"):
+        assert f"Åse &amp; &lt;Sons&gt; ({key.scope})" in client.get(url).text
+    assert "name or id of its user or company" in client.get(LIST).text
+
+
+def test_a_key_is_found_with_its_quotes_and_no_result_is_explained(client, listed):
+    key = KeyFactory(key="payout:1")
+    assert listed(q='"payout:1"') == listed(q=" “payout:1” ") == [key]
+    assert "never have been sent" in client.get(LIST, {"q": "payout:2"}).text
+    assert "never have been sent" not in client.get(LIST, {"q": "payout:1"}).text
+
+
+@once(key=lambda fail: "checkout", resumable=True, ignore_args=["fail"])
+def check_out(fail):
+    current_operation().step("order", CompanyFactory)
+    if fail:
+        raise ConnectionError
+
+
+@pytest.fixture
+def halfway(client):
+    client.force_login(
+        staff("view_idempotencykey", "delete_idempotencykey", "abandon_idempotencykey")
+    )
+    with pytest.raises(ConnectionError):
+        check_out(fail=True)
+    return IdempotencyKey.objects.get()
+
+
+@pytest.mark.parametrize("query", ["", "?state=halfway"])
+@pytest.mark.parametrize("action", ["delete", "delete_selected", "abandon"])
+def test_a_stale_confirmation_leaves_a_finished_key_alone(client, halfway, action, query):
+    url = f"{LIST}{halfway.pk}/delete/" if action == "delete" else LIST + query
+    page = client.post(url, {"action": action, "_selected_action": halfway.pk})
+    check_out(fail=False)
+    assert "Nothing was done to 1 key" in confirm(client, page, url).text
+    assert check_out(fail=True) is None  # It replays.
+
+
+def test_a_halfway_key_can_be_abandoned_with_the_permission(client, halfway):
+    ticked = {"action": "abandon", "_selected_action": [halfway.pk, KeyFactory().pk]}
+    page = client.post(LIST, ticked)
+    assert "This undoes nothing" in page.text
+    listing_page = confirm(client, page, LIST).text
+    assert ("Abandoned 1 key" in listing_page, ">Abandoned<" in listing_page) == (True, True)
+    with pytest.raises(OperationAbandoned):
+        check_out(fail=False)
+    assert "None of those keys is halfway" in client.post(LIST, ticked, follow=True).text
+    client.force_login(staff("view_idempotencykey", "delete_idempotencykey"))
+    assert 'value="abandon"' not in client.get(LIST).text
+
+
+def test_waiting_messages_are_listed_with_their_age_and_error(client):
+    then = timezone.now() - timedelta(hours=2)
+    for number, namespace in enumerate(["", "other tenant"]):
+        OutboxMessage.objects.create(
+            id=f"{number:032}",
+            namespace=namespace,
+            task=f"receipt {number}",
+            payload=b"secret",
+            created_at=then,
+            next_attempt_at=then,
+            last_error="OSError: <down>",
+        )
+    client.force_login(staff("view_outboxmessage"))
+    page = client.get("/admin/django_idempotency/outboxmessage/").text
+    assert all(text in page for text in ("receipt 0", "2\xa0hours", "OSError: &lt;down&gt;"))
+    assert "receipt 1" not in page

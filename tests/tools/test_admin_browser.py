@@ -56,7 +56,7 @@ def browser():
 
 def test_support_finds_a_key_reads_it_and_deletes_it(live_server, browser, client, serve, tmp_path):
     serve(path("admin/", admin.site.urls), path("payouts/", pay_out))
-    KeyFactory.create_batch(3)
+    KeyFactory.create_batch(3), KeyFactory(key="x" * 255)
     HalfwayKeyFactory(key=MARKUP)
     elsewhere = KeyFactory.build_batch(501, scope="globex")
     IdempotencyKey.objects.using("other").bulk_create(elsewhere)
@@ -79,6 +79,7 @@ def test_support_finds_a_key_reads_it_and_deletes_it(live_server, browser, clien
     browser.add_cookie({"name": "sessionid", "value": client.session.session_key})
     browser.get(f"{live_server.url}/admin/")
     assert MARKUP in follow(".model-idempotencykey th a", "list")
+    assert find("#result_list").size["width"] <= find("#changelist").size["width"]
 
     find("#searchbar").send_keys("payout:8821")
     assert "1 result" in follow("#changelist-search [type=submit]", "search")

@@ -15,5 +15,5 @@ class Command(BaseCommand):
             if unfinished:
                 self.stdout.write(
                     f"Kept {unfinished} unfinished operation(s) with committed steps. "
-                    "Retry them, or delete them in the admin."
+                    "Close them with django_idempotency.recovery.recover(), or in the admin."
                 )

@@ -2,7 +2,6 @@
 
 from typing import TypeVar
 
-from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import status
@@ -15,10 +14,11 @@ from rest_framework.views import APIView
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from accounting import checkout, ledger, provider, tasks
-from accounting.api import serializers
+from accounting.api import docs, serializers
 from accounting.models import CompanyRecord, Invoice, JournalEntry, Payout, SettlementBatch
 from accounts.auth import company_of
 from django_idempotency.drf import IdempotencyMixin
+from django_idempotency.outbox import enqueue
 
 R = TypeVar("R", bound=CompanyRecord)
 
@@ -33,6 +33,7 @@ class AppendOnlyViewSet(IdempotencyMixin, CreateModelMixin, CompanyViewSet[R]):
         serializer.save(company=company_of(self.request))
 
 
+@docs.creates(serializers.InvoiceSerializer, customer="Initech", net_amount=10000, vat_rate="20.00")
 class InvoiceViewSet(AppendOnlyViewSet[Invoice]):
     """Invoices, numbered without gaps. Each posts to receivable, revenue and VAT."""
 
@@ -41,6 +42,11 @@ class InvoiceViewSet(AppendOnlyViewSet[Invoice]):
     lookup_field = "number"
 
 
+@docs.creates(
+    serializers.TransactionSerializer,
+    description="Rent",
+    postings=[{"account": "expenses", "amount": 9000}, {"account": "bank", "amount": -9000}],
+)
 class TransactionViewSet(AppendOnlyViewSet[JournalEntry]):
     """Journal entries. The amounts of an entry's postings add up to 0."""
 
@@ -49,6 +55,7 @@ class TransactionViewSet(AppendOnlyViewSet[JournalEntry]):
     idempotency = {"body_field": "idempotencyKey"}
 
 
+@docs.creates(serializers.PayoutSerializer, payee="Globex", amount=5000)
 class PayoutViewSet(AppendOnlyViewSet[Payout]):
     """Payments to suppliers, sent in the background."""
 
@@ -57,8 +64,7 @@ class PayoutViewSet(AppendOnlyViewSet[Payout]):
 
     def perform_create(self, serializer: BaseSerializer[Payout]) -> None:
         payout = serializer.save(company=company_of(self.request))
-        # If this hook is lost or fails, send_pending_payouts makes up for it.
-        transaction.on_commit(lambda: tasks.send_payout.delay(payout.pk), robust=True)
+        enqueue(tasks.send_payout, payout.pk)
 
 
 class SettlementViewSet(CompanyViewSet[SettlementBatch]):
@@ -80,7 +86,13 @@ class CheckoutView(IdempotencyMixin, APIView):
 
     @extend_schema(
         request=serializers.CheckoutSerializer,
-        responses=dict.fromkeys([201, 402], serializers.PurchaseSerializer),
+        responses={
+            201: serializers.PurchaseSerializer,
+            400: docs.INVALID,
+            402: serializers.PurchaseSerializer,
+            503: docs.error(PaymentUnconfirmed.default_detail),
+        },
+        examples=[docs.example(customer="Initech", net_amount=10000, card="visa")],
     )
     def post(self, request: Request) -> Response:
         serializer = serializers.CheckoutSerializer(data=request.data)
@@ -90,10 +102,7 @@ class CheckoutView(IdempotencyMixin, APIView):
         except provider.ProviderUnavailable as error:
             raise PaymentUnconfirmed from error
         # A decline is returned and not raised: it is this operation's result, and is replayed.
-        return Response(
-            serializers.PurchaseSerializer(purchase).data,
-            status.HTTP_201_CREATED if purchase.invoice else status.HTTP_402_PAYMENT_REQUIRED,
-        )
+        return Response(serializers.PurchaseSerializer(purchase).data, purchase.status)
 
 
 class TrialBalanceView(APIView):

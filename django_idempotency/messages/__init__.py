@@ -1,0 +1,1 @@
+"""What happens to a message in the outbox: packing it for its queue, sending it, and the relay."""

@@ -1,0 +1,40 @@
+"""What follows a task: its callbacks, its chain and its chord.
+
+Celery takes a replay for a success, and sets all of them off again. It must, because the first
+delivery may have died just after its commit. This module makes the second time harmless.
+"""
+
+from typing import Any
+
+from django.apps import apps
+from django.db import router, transaction
+
+from django_idempotency.messages.for_celery import with_ids
+
+
+def fix_ids(request: Any) -> None:
+    """Give each task that follows this one the same task id at every delivery."""
+    for name in ("callbacks", "errbacks", "chain"):
+        setattr(request, name, with_ids(getattr(request, name), request.id, name))
+
+
+def stop_counting(task: Any) -> None:
+    """Have the chords that this duplicate touches poll for their results, rather than count them.
+
+    django-celery-results counts every delivery. A duplicate would bring the count to zero before
+    the last task has ended, and the chord's body would never be sent.
+    """
+    if not hasattr(task.backend, "TaskModel"):
+        return
+    bodies = {task.request.group: task.request.chord}
+    for step in task.request.chain or ():  # The chain may end in a chord's header, or start one.
+        bodies[step["options"].get("group_id")] = step["options"].get("chord")
+        if step.get("subtask_type") == "chord":
+            bodies[step["options"].get("task_id")] = step["kwargs"]["body"]
+    counters: Any = apps.get_app_config("django_celery_results").get_model("ChordCounter")
+    for group_id in filter(bodies.get, bodies):
+        with transaction.atomic(using=router.db_for_write(counters)):
+            for counter in counters.objects.select_for_update().filter(group_id=group_id):
+                body = task.app.signature(bodies[group_id])
+                task.backend.fallback_chord_unlock(counter.group_result(task.app), body)
+                counter.delete()
