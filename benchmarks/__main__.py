@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks import machine
 from benchmarks.environments import RESULTS
 from benchmarks.lab import BenchmarkError, Lab, servers
-from benchmarks.parts import commits, fingerprint, profile, purge, scale, table, throughput
+from benchmarks.parts import commits, fingerprint, outbox, profile, purge, scale, table, throughput
 from benchmarks.report import tables, targets, text
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "profile": profile,
     "throughput": throughput,
     "fingerprint": fingerprint,
+    "outbox": outbox,
     "purge": purge,
     "scale": scale,  # Last, as the disk is busy for a while after it.
 }

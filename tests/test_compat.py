@@ -15,6 +15,8 @@ from django.http import FileResponse
 from django.test import RequestFactory
 from django.utils.decorators import method_decorator
 from django.views.decorators.http import require_GET
+from ninja import Header, NinjaAPI
+from ninja.decorators import decorate_view
 from rest_framework.decorators import api_view
 from rest_framework.parsers import BaseParser, FormParser, JSONParser, MultiPartParser
 from rest_framework.request import Request
@@ -134,3 +136,21 @@ def test_a_layer_says_which_methods_it_allows_and_where_it_is_atomic():
     atomic = transaction.atomic(using="other")(pay)
     layers = (atomic, transaction.atomic, view)
     assert list(map(compat.atomic_alias, layers)) == ["other", "default", None]
+
+
+def test_a_ninja_operation_is_found_behind_its_url_and_its_decorators():
+    api = NinjaAPI(urls_namespace="compat")
+
+    @api.post("/pay/")
+    @decorate_view(require_GET)
+    def view(request, key: str = Header(alias="X-Key")): ...
+
+    *pages, route, root = api.urls[0]
+    [operation] = compat.ninja_operations(route.callback)
+    assert compat.ninja_operation_under(operation.run) is operation
+    assert (compat.ninja_header_names(operation), compat.is_registered_with_ninja(view)) == (
+        ["X-Key"],
+        True,
+    )
+    assert all(compat.is_ninja_page(each.callback) for each in (*pages, root))
+    assert not compat.is_ninja_page(route.callback)

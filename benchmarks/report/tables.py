@@ -46,6 +46,16 @@ def purge(result: dict[str, Any]) -> str:
     )
 
 
+def outbox(result: dict[str, Any]) -> str:
+    seconds = {way: milliseconds(each) for way, each in result["seconds"].items()}
+    return (
+        f"A transaction with one insert took {seconds['no task']} with no task, "
+        f"{seconds['delay_on_commit']} with ``delay_on_commit()`` and {seconds['enqueue']} with "
+        f"``enqueue()``,\nwhich is {interval(result['ratio'])} times as long. One relay sent a "
+        f"backlog of {result['backlog']:,} at {result['rate']:,.0f} messages a second.\n"
+    )
+
+
 def fingerprint(result: dict[str, Any]) -> str:
     rows = [
         [
@@ -109,6 +119,7 @@ SECTIONS = {
     "commits": ratios.commits,
     "scale": scale,
     "purge": purge,
+    "outbox": outbox,
     "fingerprint": fingerprint,
     "throughput": throughput,
     "profile": profile,

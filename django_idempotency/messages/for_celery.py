@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import cache, partial
 from typing import Any
 
-from celery import Signature, signature
+from celery import Signature, chunks, signature
 from celery._state import _get_active_apps, get_current_app  # type: ignore[attr-defined]
 from kombu.utils import json
 
@@ -13,6 +13,8 @@ from django_idempotency.exceptions import UnsupportedValue
 from django_idempotency.formats.digests import uuid_of
 
 CANVASES = ("chain", "chord", "group")
+# Celery's own tasks that call another task directly, once for each item of a list.
+MAPS = ("celery.map", "celery.starmap")
 
 
 def pack(task: Any, args: Any, kwargs: Any, message_id: str) -> tuple[str, bytes, str]:
@@ -57,13 +59,17 @@ def with_ids(given: Any, *path: object) -> Any:
     """A copy of a signature, or of a list of them, with ids that follow from ``path``."""
     if not isinstance(given, dict):
         return given and [with_ids(each, *path, place) for place, each in enumerate(given)]
-    if given.get("subtask_type") == "chunks":
-        given = signature(given).group()  # type: ignore[attr-defined]
+    if given["task"] == "celery.chunks":  # It would make up its tasks' ids each time.
+        given = (
+            chunks(**given["kwargs"], app=getattr(given, "app", None))
+            .group()
+            .set(**given["options"])
+        )
     options, kwargs = dict(given.get("options") or {}), dict(given.get("kwargs") or {})
     for name in options.keys() & {"link", "link_error"}:
         options[name] = with_ids(options[name], *path, name)
-    if given.get("subtask_type") in ("xmap", "xstarmap"):
-        kwargs["it"] = list(kwargs["it"])  # JSON would take Celery's lazy list for an empty one.
+    if given["task"] in MAPS:
+        kwargs["it"] = list(kwargs["it"])  # It may be a generator.
     if given.get("subtask_type") in CANVASES:
         for name in kwargs.keys() & {"tasks", "header", "body"}:
             kwargs[name] = with_ids(kwargs[name], *path, name)

@@ -31,14 +31,14 @@ def idempotency_key(context: template.Context, name: str = FIELD) -> str:
         vars(request).setdefault(FRESH_KEYS, []).append(key)
         if any(map(_has_errors, context.flatten().values())):
             setattr(request, SHOWED_ERRORS, True)
+    field = format_html('<input type="hidden" name="{}" value="{}">', name, key)
+    # A page that answers a POST is fetched anew by posting again, with the same key. There the
+    # script would do harm: a browser turns the history entry that it changes into a GET.
+    if getattr(request, "method", None) != "GET":
+        return field
     nonce = compat.csp_nonce(request)
-    return format_html(
-        '<input type="hidden" name="{}" value="{}"><script{}>{}</script>',
-        name,
-        key,
-        format_html(' nonce="{}"', nonce) if nonce else "",
-        mark_safe(KEEP_KEY),
-    )
+    attribute = format_html(' nonce="{}"', nonce) if nonce else ""
+    return format_html("{}<script{}>{}</script>", field, attribute, mark_safe(KEEP_KEY))
 
 
 def _has_errors(value: object) -> bool:

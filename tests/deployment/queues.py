@@ -32,9 +32,9 @@ class Queue:
     def start_beat(self):
         return self.site.start(*CELERY, "beat", f"--schedule={self.site.directory / 'beat'}")
 
-    def send(self, name, task_id=None):
+    def send(self, name, task_id=None, **options):
         with self.app.connection_for_write() as connection:
-            return self.app.send_task(name, task_id=task_id, connection=connection).id
+            return self.app.send_task(name, task_id=task_id, connection=connection, **options).id
 
     def redeliver(self, task_id):
         """Put back the unacknowledged message, as the broker does at its visibility timeout."""
@@ -58,6 +58,9 @@ class Queue:
 
     def has_run_again(self, task_id):
         return bool(self.redis.exists(f"{task_id}:written"))
+
+    def records(self, label):
+        return len(self.payments(f"record {label}"))
 
     def payments(self, task_id):
         return self.site.column("SELECT id FROM testapp_payment WHERE reference = %s", task_id)

@@ -4,9 +4,11 @@ import os
 import signal
 from contextlib import ExitStack
 from urllib.parse import urlencode
+from uuid import uuid4
 
 import pytest
 
+from django_idempotency.messages.for_celery import with_ids
 from tests.deployment.queues import Queue
 from tests.deployment.sites import Site
 from tests.support import servers
@@ -134,3 +136,37 @@ def test_beat_has_the_worker_purge_expired_keys_and_no_others(queue):
         beat.wait_until(lambda: expired not in queue.site.stored_keys(), "the purge")
 
     assert set(queue.site.stored_keys()) == before - {expired}
+
+
+def test_a_callback_survives_a_kill_after_the_commit_and_takes_effect_once(queue):
+    label = str(uuid4())
+    callback = queue.app.signature("record", [label])
+    task_id = queue.send("pay", link=callback)
+    queue.next(task_id, "written")
+    queue.order(task_id, "pause after the commit")
+    os.kill(queue.next(task_id, "committed")["pid"], signal.SIGKILL)
+    assert_paid_once(queue, task_id)
+    queue.send("pay", task_id, link=callback)
+    assert_paid_once(queue, task_id)
+
+    callback_id = with_ids([callback], task_id, "callbacks")[0].id
+    assert queue.outcome(callback_id) == queue.outcome(callback_id)  # It was sent twice.
+    assert queue.records(label) == 1
+
+
+def test_a_link_error_runs(queue):
+    task_id = queue.send("pay", link_error=queue.app.signature("on-error"))
+    queue.next(task_id, "written")
+    queue.order(task_id, "fail")
+    assert queue.next(task_id, "handled") == {"error": "ProviderDown()"}
+    queue.outcome(task_id)
+    assert queue.records(task_id) == 1
+
+
+def test_a_redelivered_chunk_commits_each_item_once(queue):
+    label = str(uuid4())
+    chunk = {"task": queue.app.signature("record"), "it": [[label], [label]]}
+    task_id = queue.send("celery.starmap", kwargs=chunk)
+    first = queue.outcome(task_id)
+    queue.send("celery.starmap", task_id, kwargs=chunk)
+    assert (queue.outcome(task_id), queue.records(label)) == (first, 2)

@@ -79,3 +79,58 @@ def test_two_tenants_user_1_with_one_key_are_two_operations(site):
     site.expire("key")
     assert "Deleted 2 " in site.manage("idempotency_purge")
     assert site.stored_keys() == []
+
+
+ENQUEUE_AND_RECOVER = """
+from celery import Celery
+from celery.signals import before_task_publish
+from django.db import connection, transaction
+from django_tenants.utils import schema_context
+from django_idempotency import current_operation, once
+from django_idempotency.messages.relay import relay
+from django_idempotency.models import IdempotencyKey
+from django_idempotency.outbox import enqueue
+from django_idempotency.recovery import recover
+from tests.testapp.models import Payment
+
+def note(body, **kwargs):
+    print("sent", body[0], "from", connection.schema_name)
+
+@once(key="checkout", resumable=True)
+def check_out():
+    current_operation().step("order", Payment.objects.create, reference=connection.schema_name)
+    raise ConnectionError
+
+def settle(operation):
+    enqueue(app.signature("receipt"), operation.results["order"].reference)
+    connection.run_on_commit.clear()  # As if the process had died just after the commit.
+
+app = Celery(broker="memory://")
+before_task_publish.connect(note)
+for name in ("north", "south"):
+    with schema_context(name):
+        try:
+            check_out()
+        except ConnectionError:
+            pass
+for name in ("public", "north", "south"):
+    with schema_context(name):
+        print(name, "closed", recover(IdempotencyKey.objects.halfway(), settle))
+relay()
+"""
+
+
+def test_recovery_and_the_relay_act_in_each_tenants_schema(tmp_path):
+    with servers.postgresql() as server:
+        site = tenant_site(tmp_path, server, BY_SCHEMA)
+        site.manage("migrate_schemas", "--shared", "--run-syncdb")
+        site.manage("shell", "--command", CREATE_TENANTS)
+        (tmp_path / "script.py").write_text(ENQUEUE_AND_RECOVER)
+        run = f"import runpy; runpy.run_path({str(tmp_path / 'script.py')!r})"
+        assert site.manage("shell", "-v0", "--command", run).splitlines()[:5] == [
+            "public closed 0",
+            "north closed 1",
+            "south closed 1",
+            "sent ['north'] from north",
+            "sent ['south'] from south",
+        ]

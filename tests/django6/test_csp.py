@@ -15,8 +15,8 @@ def test_the_scripts_of_a_replayed_page_are_allowed(serve, settings):
     settings.MIDDLEWARE = ["django.middleware.csp.ContentSecurityPolicyMiddleware"]
     settings.SECURE_CSP = {"script-src": [CSP.NONCE]}
     page = engines["django"].from_string("{% load idempotency %}{% idempotency_key %}")
-    api = serve(idempotent(lambda request: HttpResponse(page.render({}, request))))
-    first, retry = api.send(), api.send()
+    view = idempotent(lambda request: HttpResponse(page.render({}, request)), methods=["GET"])
+    first, retry = (serve(view).send(method="GET") for _ in range(2))
     nonce = re.search(r'<script nonce="(.+?)"', retry.text)[1]
     assert f"'nonce-{nonce}'" in retry["Content-Security-Policy"]
     assert (is_replay(retry), retry.content) == (True, first.content)

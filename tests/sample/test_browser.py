@@ -28,7 +28,8 @@ class Browser:
     def text(self):
         try:
             return self.driver.execute_script(
-                "return document.readyState == 'complete' && !window.isLeft ? document.body.innerText : ''"
+                "return document.readyState == 'complete' && !window.isLeft"
+                " ? document.body.innerText : ''"
             )
         except WebDriverException:  # Between two pages.
             return ""

@@ -28,5 +28,8 @@ globals().update(given)
 DATABASES = {
     alias: database_settings(url) if url else {} for alias, url in given["DATABASES"].items()
 }
+INSTALLED_APPS += given.get("MORE_APPS", [])
 if "DATABASE_ENGINE" in given:
     DATABASES["default"]["ENGINE"] = given["DATABASE_ENGINE"]
+if "CELERY_BROKER_URL" in given:  # A project's own package imports its Celery app.
+    INSTALLED_APPS += ["tests.deployment.project.apps.WithCelery"]

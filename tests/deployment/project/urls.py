@@ -1,3 +1,7 @@
+import os
+import signal
+
+from django.db import transaction
 from django.http import JsonResponse
 from django.urls import path
 from rest_framework.authentication import BasicAuthentication
@@ -7,6 +11,7 @@ from rest_framework.views import APIView
 
 from django_idempotency import idempotent
 from django_idempotency.drf import IdempotencyMixin
+from django_idempotency.outbox import enqueue
 from tests.deployment.project.routing import database_of
 from tests.testapp.models import Payment
 
@@ -30,4 +35,18 @@ class UserPayments(IdempotencyMixin, APIView):
         return Response({"user": request.user.pk, "name": request.user.username}, status=201)
 
 
-urlpatterns = [path("payments/", payments), path("user-payments/", UserPayments.as_view())]
+@idempotent(required=True)
+def receipts(request):
+    from tests.deployment.project.worker import record
+
+    key = request.headers["Idempotency-Key"]
+    if "X-Die" in request.headers:
+        transaction.on_commit(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    return JsonResponse({"tasks": [enqueue(record, key) for _ in range(3)]}, status=201)
+
+
+urlpatterns = [
+    path("payments/", payments),
+    path("user-payments/", UserPayments.as_view()),
+    path("receipts/", receipts),
+]

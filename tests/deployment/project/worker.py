@@ -7,7 +7,7 @@ from functools import partial
 from celery import Celery, current_task
 from celery.signals import task_postrun
 from django.conf import settings
-from django.db import transaction
+from django.db import OperationalError, transaction
 from redis import Redis
 
 from django_idempotency.tasks import IdempotentTask
@@ -73,3 +73,26 @@ def pay_with_autoretry():
 @task(name="expire-at-once", idempotency={"retention": 0.001})
 def expire_at_once():
     pass
+
+
+@task(name="record")
+def record(*args):
+    from tests.testapp.models import Payment
+
+    return Payment.objects.create(reference=f"record {args[-1]}").pk
+
+
+@task(
+    name="pay-through-an-outage",
+    autoretry_for=[OperationalError],
+    default_retry_delay=0.2,
+    max_retries=None,
+)
+def pay_through_an_outage():
+    return pay()
+
+
+@task(name="on-error")
+def on_error(request, error, traceback):
+    record(request.id)
+    report("handled", request.id, error=repr(error))
