@@ -36,7 +36,7 @@ WAYS: dict[str, Callable[[int], object]] = {
 
 
 def connect(client: object, url: str) -> None:
-    app.conf.broker_url = url
+    app.conf.update(broker_url=url)
 
 
 def one_round(client: object, count: int) -> dict[str, float]:

@@ -46,6 +46,8 @@ def conditions_of(
     # A guest's session is no part of the scope. If it were, a guest who got one between two
     # attempts would have a new key, and run twice.
     if scope.type == "anonymous":
-        cookie = request.COOKIES.get(settings.SESSION_COOKIE_NAME)
-        conditions["session"] = cookie and digest(key_id.hex, cookie).hex()
+        # Middleware may have found the session by a header, as django-oscar-api's does.
+        found = getattr(getattr(request, "session", None), "session_key", None)
+        session = request.COOKIES.get(settings.SESSION_COOKIE_NAME) or found
+        conditions["session"] = session and digest(key_id.hex, session).hex()
     return conditions

@@ -123,3 +123,12 @@ def test_a_retry_can_cross_the_deploy_that_changes_compare_headers(serve):
     for key, order in (("on", views), ("off", views[::-1])):
         sent = [serve(view).send(key=key, headers={"X-Org": "a"}) for view in order]
         assert list(map(is_replay, sent)) == [False, True]
+
+
+def test_guests_whose_sessions_came_by_a_header_are_told_apart(rf):
+    def send(session_key):
+        request = rf.post("/", headers={"Idempotency-Key": "k"})
+        request.session = SimpleNamespace(session_key=session_key)
+        return idempotent(pay)(request).status_code
+
+    assert ([send("ann"), send("bob"), send("ann")], payments()) == ([201, 422, 201], 1)
