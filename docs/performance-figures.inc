@@ -131,3 +131,9 @@ is 2.08 with keys in SQL and 1.79 with keys in Redis, and the fastest replay is 
 :Conditions: a round trip took 0.07 ms and a durable commit 0.20 ms; the load average at the start was 0.9
 
 .. end machine
+
+.. begin outbox
+
+To be measured.
+
+.. end outbox

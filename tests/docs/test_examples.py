@@ -19,6 +19,28 @@ TESTED = sorted(
     if (PAGES / f"{page.stem.replace('-', '_')}.py").exists()
 )
 
+THEIR_API = """
+from django.contrib.auth import login
+from django.urls import path
+from rest_framework.decorators import api_view
+from rest_framework.generics import CreateAPIView
+from rest_framework.response import Response
+from payments.serializers import PaymentSerializer
+
+@api_view(["POST"])
+def log_in(request):
+    login(request._request, request.user, "django.contrib.auth.backends.ModelBackend")
+    return Response()
+
+create = CreateAPIView.as_view(serializer_class=PaymentSerializer)
+urlpatterns = [path("payments/", create), path("login/", log_in, name="login")]
+"""
+# The files that a page takes its reader to have.
+READERS_OWN = {
+    "adopting": {"payments/urls.py": THEIR_API},
+    "other-apis": {"payments/provider.py": ""},
+}
+
 DJANGO_TENANTS = """
 DATABASES["default"] = {{
     "ENGINE": "django_tenants.postgresql_backend",
@@ -43,7 +65,7 @@ class Domain(DomainMixin): pass
 
 
 def run_tests(project, name, options=""):
-    shutil.copy(PAGES / "fixtures.py", project.directory / "conftest.py")
+    project.append("conftest.py", (PAGES / "fixtures.py").read_text())
     shutil.copy(PAGES / f"{name}.py", project.directory / "test_page.py")
     project.append(SETTINGS, 'PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]')
     project.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
@@ -58,6 +80,8 @@ def test_a_pages_examples_behave_as_it_says(project, page):
     # What the page takes its reader's settings to have already.
     if (given := PAGES / f"{name}.settings").exists():
         project.append(SETTINGS, given.read_text())
+    for file, code in READERS_OWN.get(page, {}).items():
+        project.append(file, code)
     project.add(each for each in examples(DOCS / f"{page}.rst") if each.section != "django-tenants")
     run_tests(project, name, "--no-migrations")
 

@@ -25,6 +25,8 @@ pytestmark = pytest.mark.single
 
 REFERENCE = (DOCS / "reference.rst").read_text()
 DOCUMENTED = re.findall(r"py:(?:class|data|decorator|function):: ([\w.]+)", REFERENCE)
+ENTRANCES = ["admin", "drf", "forms", "openapi", "outbox"]
+ENTRANCES += ["recovery", "tasks", "testing", "urls", "webhooks"]
 
 
 def section(title):
@@ -87,7 +89,7 @@ def test_the_reference_lists_every_signal_header_and_method_of_an_operation():
     assert [name for name in names if name not in REFERENCE] == []
 
 
-@pytest.mark.parametrize("module", ["", ".admin", ".drf", ".forms", ".openapi", ".webhooks"])
+@pytest.mark.parametrize("module", ["", *(f".{name}" for name in ENTRANCES)])
 def test_the_reference_lists_every_exported_name(module):
     module = import_module(f"django_idempotency{module}")
     assert {f"{module.__name__}.{name}" for name in module.__all__} <= set(DOCUMENTED)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import requests
 from client import pay
@@ -28,6 +30,14 @@ def test_the_client_retries_until_it_has_the_one_payment(live_server):
     mishaps[:] = [HttpResponse(status=502), HttpResponse(status=409, headers={"Retry-After": 1})]
     assert pay(live_server.url, AUTH, 17, 500)["id"] == Payment.objects.get().pk
     assert not mishaps
+
+
+def test_the_client_outwaits_a_key_that_is_in_flight_for_minutes(live_server, monkeypatch):
+    slept = []
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=slept.append))
+    mishaps[:] = [HttpResponse(status=409, headers={"Retry-After": 1}) for _ in range(9)]
+    assert pay(live_server.url, AUTH, 17, 500)["id"] == Payment.objects.get().pk
+    assert 200 < sum(slept) < 280
 
 
 def test_the_client_stops_at_key_reuse(live_server):

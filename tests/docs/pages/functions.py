@@ -1,8 +1,8 @@
 import pytest
 from payments.models import Payment
 from payments.payouts import backfill, pay_out
-from payments.tasks import charge_fee, refund
 
+from django_idempotency import once
 from django_idempotency.exceptions import KeyReused, ResultUnreadable
 
 pytestmark = pytest.mark.django_db
@@ -28,15 +28,7 @@ def test_a_backfill_that_stopped_can_start_again():
     assert sorted(Payment.objects.values_list("amount", flat=True)) == [0, 1, 2, 3, 4]
 
 
-def test_a_task_runs_once_for_each_task_id():
-    ids = [charge_fee.apply([5], task_id=task_id).get() for task_id in ("a", "a", "b")]
-    assert ids[0] == ids[1] != ids[2]
-
-
-def test_a_direct_call_runs_every_time():
-    assert charge_fee(5) != charge_fee(5)
-
-
-def test_a_task_with_a_key_runs_once_however_it_is_called():
-    assert refund.apply([7, 500]).get() == refund.apply([7, 500]).get() == refund(7, 500)
-    assert Payment.objects.count() == 1
+def test_a_new_default_changes_what_an_old_key_means():
+    guard = once(key="{payout_id}", name="pay")
+    assert guard(lambda payout_id, amount=10: amount)(1, 10) == 10
+    assert guard(lambda payout_id, amount=20: amount)(1, 20) == 10

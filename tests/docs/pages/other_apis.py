@@ -1,14 +1,16 @@
 import json
+from datetime import timedelta
 from threading import Thread
 from wsgiref.simple_server import make_server
 
 import pytest
 import requests
+import time_machine
 from django.urls import path
-from payments.checkout import checkout, refund
+from payments import provider
+from payments.checkout import checkout
 from payments.models import Payment
-
-from django_idempotency import current_operation, once
+from payments.recovery import recover_checkouts
 
 urlpatterns = [path("checkout/", checkout)]
 
@@ -20,13 +22,13 @@ def provider_keys(settings):
     """The keys that a provider is sent. Its first answer is lost in a gateway."""
     keys = []
 
-    def provider(environ, start_response):
+    def answer(environ, start_response):
         environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))
         keys.append(environ["HTTP_IDEMPOTENCY_KEY"])
         start_response("200 OK" if keys[1:] else "504 Gateway Timeout", [])
         return [json.dumps({"id": f"charge {keys[-1]}"}).encode()]
 
-    with make_server("127.0.0.1", 0, provider) as server:
+    with make_server("127.0.0.1", 0, answer) as server:
         settings.PROVIDER_URL = f"http://127.0.0.1:{server.server_port}/"
         Thread(target=server.serve_forever, args=[0.01]).start()
         yield keys
@@ -47,14 +49,13 @@ def test_a_checkout_resumes_with_the_same_payment_and_the_same_provider_key(post
     assert post("/checkout/", key="new").json()["charge"] != receipt["charge"]
 
 
-def test_a_step_that_locks_checks_and_writes_may_be_followed_by_another():
-    payment = Payment.objects.create(reference="", amount=100)
-
-    @once(key="refund", resumable=True)
-    def refund_twice():
-        current_operation().step("first", refund, payment.pk, 60)
-        current_operation().step("second", refund, payment.pk, 60)
-
-    with pytest.raises(ValueError, match="larger than the payment"):
-        refund_twice()
-    assert Payment.objects.get().amount == 40
+@pytest.mark.parametrize(("charge", "status", "left"), [("ch_1", 201, ["ch_1"]), (None, 410, [])])
+def test_recovery_finishes_or_undoes_a_checkout(post, provider_keys, charge, status, left):
+    with pytest.raises(requests.HTTPError):
+        post("/checkout/")
+    provider.find = {provider_keys[0]: charge}.__getitem__
+    assert recover_checkouts() == 0
+    with time_machine.travel(timedelta(minutes=16)):
+        assert recover_checkouts() == 1
+    assert post("/checkout/").status_code == status
+    assert [each.reference for each in Payment.objects.all()] == left

@@ -7,7 +7,7 @@ import pytest
 from django.core.management import call_command
 from drf_spectacular.generators import SchemaGenerator
 from opentelemetry.sdk.trace import TracerProvider
-from payments import metrics, tracing  # noqa: F401
+from payments import metrics
 from prometheus_client import REGISTRY
 
 from django_idempotency.exceptions import ResultUnreadable
@@ -57,6 +57,7 @@ def test_the_schema_has_the_header():
 
 
 def test_replays_and_refusals_are_logged(play_each_outcome, caplog):
+    caplog.set_level(logging.INFO)
     play_each_outcome()
     levels = [level for name, level, _ in caplog.record_tuples if name == "django_idempotency"]
     assert levels == [logging.INFO, logging.WARNING]

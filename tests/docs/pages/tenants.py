@@ -2,6 +2,7 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 from django.urls import path
+from payments.erasure import erase
 from payments.models import Company, Payment
 from payments.views import PaymentView, PayrollView
 
@@ -45,3 +46,12 @@ def test_keys_are_in_the_companys_database(post):
     post("/payments/", client=member(company))
     assert IdempotencyKey.objects.db_manager("eu").for_scope(company).count() == 1
     assert not IdempotencyKey.objects.exists()
+
+
+def test_only_that_users_keys_are_erased(post, admin_user, client, settings):
+    settings.DJANGO_IDEMPOTENCY = {}
+    client.force_login(User.objects.create_user("other"))
+    post("/payments/", key="erased")
+    post("/payments/", key="kept", client=client)
+    erase(admin_user)
+    assert [row.key for row in IdempotencyKey.objects.all()] == ["kept"]

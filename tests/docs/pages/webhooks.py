@@ -1,3 +1,6 @@
+"""Each delivery is signed here by its sender's scheme, and not by the recipe's own code."""
+
+import base64
 import hmac
 import json
 import time
@@ -9,56 +12,118 @@ from django.urls import path
 from payments import webhooks
 from payments.models import Payment
 
-urlpatterns = [path("stripe/", webhooks.stripe_webhook)]
+
+def handle(request):
+    Payment.objects.create(amount=1)
+    return HttpResponse(json.loads(request.body).get("challenge", ""))
+
+
+SENDERS = ["github", "shopify", "slack", "billing"]
+urlpatterns = [path(name, getattr(webhooks, name)(handle)) for name in SENDERS]
+urlpatterns += [path("stripe", webhooks.stripe_webhook), path("adyen", webhooks.adyen_webhook)]
 
 pytestmark = [pytest.mark.urls(__name__), pytest.mark.django_db]
 
-PAYOUT = {"id": "po_1", "object": "payout", "amount": 500}
-EVENT = {"id": "evt_1", "object": "event", "type": "payout.paid", "data": {"object": PAYOUT}}
+SECRET = settings.STRIPE_SECRET
 
 
-def deliver(client, secret=settings.STRIPE_WEBHOOK_SECRET, **changes):
-    body, now = json.dumps(EVENT | changes), int(time.time())
-    signature = hmac.digest(secret.encode(), f"{now}.{body}".encode(), "sha256").hex()
-    headers = {"Stripe-Signature": f"t={now},v1={signature}"}
-    return client.post("/stripe/", body, content_type="application/json", headers=headers)
+def mac(secret, text):
+    return hmac.digest(
+        secret if isinstance(secret, bytes) else secret.encode(), text.encode(), "sha256"
+    )
 
 
-def test_a_stripe_event_is_booked_once_though_its_body_changes(client):
-    assert deliver(client, pending_webhooks=2).status_code == 200
-    repeat = deliver(client, pending_webhooks=1)
-    assert (repeat.status_code, repeat["Idempotent-Replayed"]) == (200, "true")
-    assert list(Payment.objects.values_list("reference", "amount")) == [("po_1", 500)]
+def base64_mac(secret, text):
+    return base64.b64encode(mac(secret, text)).decode()
 
 
-def test_a_bad_signature_does_not_spend_the_id(client):
-    assert deliver(client, secret="wrong").status_code == 400
-    assert not Payment.objects.exists()
-    deliver(client)
-    assert Payment.objects.count() == 1
+def signed(sender, body, delivery, secret):
+    now, raw = int(time.time()), base64.b64decode(secret.removeprefix("whsec_"))
+    return {
+        "stripe": {"Stripe-Signature": f"t={now},v1={mac(secret, f'{now}.{body}').hex()}"},
+        "github": {
+            "X-Hub-Signature-256": f"sha256={mac(secret, body).hex()}",
+            "X-GitHub-Delivery": delivery,
+        },
+        "shopify": {
+            "X-Shopify-Hmac-Sha256": base64_mac(secret, body),
+            "X-Shopify-Webhook-Id": delivery,
+        },
+        "slack": {
+            "X-Slack-Signature": f"v0={mac(secret, f'v0:{now}:{body}').hex()}",
+            "X-Slack-Request-Timestamp": str(now),
+        },
+        "billing": {
+            "webhook-id": delivery,
+            "webhook-timestamp": str(now),
+            "webhook-signature": f"v1,{base64_mac(raw, f'{delivery}.{now}.{body}')}",
+        },
+    }[sender]
 
 
-@pytest.mark.parametrize(
-    ("sender", "header"),
-    [
-        ("github", "X-GitHub-Delivery"),
-        ("shopify", "X-Shopify-Webhook-Id"),
-        ("standard_webhooks", "webhook-id"),
-        ("bank", None),
-    ],
-)
-def test_each_senders_id_is_found(rf, sender, header):
-    handled = []
+def event(name, **more):
+    payout = {"id": f"po_{name}", "object": "payout", "amount": 500}
+    return {
+        "id": name,
+        "event_id": name,
+        "object": "event",
+        "type": "payout.paid",
+        "data": {"object": payout},
+    } | more
 
-    @getattr(webhooks, sender)
-    def view(request):
-        handled.append(request.event)
-        return HttpResponse()
 
-    for event in ("a", "a", "b"):
-        body, headers = ({}, {header: event}) if header else ({"meta": {"id": event}}, {})
-        request = rf.post("/", body, content_type="application/json", headers=headers)
-        request.event = event
-        assert view(request).status_code == 200
-    assert view(rf.post("/", {}, content_type="application/json")).status_code == 400
-    assert handled == ["a", "b"]
+@pytest.fixture
+def deliver(client):
+    def deliver(sender, event, delivery="a", secret=SECRET, forged=None):
+        headers = signed(sender, body := json.dumps(event), delivery, secret)
+        headers |= {name: forged for name in headers if forged is not None}
+        return client.post(f"/{sender}", body, content_type="application/json", headers=headers)
+
+    return deliver
+
+
+@pytest.mark.parametrize("sender", ["stripe", *SENDERS])
+def test_only_a_signed_event_runs_and_it_runs_once(deliver, sender):
+    for _ in range(2):
+        assert deliver(sender, event("a"), secret="whsec_d3Jvbmc=").status_code == 400
+        for forged in ("", "é", "v1,é", "t=1,v1=é"):
+            assert deliver(sender, event("a"), forged=forged).status_code == 400
+        assert deliver(sender, event("a")).status_code == 200
+    deliver(sender, event("b"), "b")
+    assert Payment.objects.count() == 2
+
+
+@pytest.mark.parametrize("sender", ["github", "shopify"])
+def test_a_captured_body_under_a_new_id_neither_runs_nor_spends_that_id(deliver, sender):
+    sent = [("a", "1"), ("a", "2"), ("b", "2")]
+    answers = [deliver(sender, event(name), delivery) for name, delivery in sent]
+    assert ["Idempotent-Replayed" in each for each in answers] == [False, True, False]
+
+
+def test_two_stripe_events_about_one_payout_book_it_once(deliver):
+    deliver("stripe", event("a")), deliver("stripe", event("a", id="other", pending_webhooks=1))
+    assert list(Payment.objects.values_list("reference", "amount")) == [("po_a", 500)]
+
+
+def test_slacks_handshake_is_answered(deliver):
+    assert deliver("slack", {"type": "url_verification", "challenge": "abc"}).text == "abc"
+
+
+def test_each_item_of_a_batch_is_verified_and_booked_once(client):
+    def item(reference, secret=settings.ADYEN_SECRET):
+        signature = base64_mac(
+            bytes.fromhex(secret), f"{reference}::Shop:order:500:EUR:CAPTURE:true"
+        )
+        fields = {"pspReference": reference, "merchantAccountCode": "Shop", "success": "true"}
+        fields |= {"merchantReference": "order", "eventCode": "CAPTURE"}
+        fields |= {"amount": {"value": 500, "currency": "EUR"}}
+        return {
+            "NotificationRequestItem": fields | {"additionalData": {"hmacSignature": signature}}
+        }
+
+    def send(*items):
+        return client.post("/adyen", {"notificationItems": items}, content_type="application/json")
+
+    assert send(item("a"), item("b", secret="00")).status_code == 400
+    assert send(item("a"), item("b")).text == send(item("b")).text == "[accepted]"
+    assert sorted(Payment.objects.values_list("reference", flat=True)) == ["a", "b"]

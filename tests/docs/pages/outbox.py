@@ -1,0 +1,23 @@
+import pytest
+from celery import Celery
+from django.conf import settings
+from payments.models import Payment
+from payments.receipts import pay
+
+app = Celery()
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.conf.task_always_eager = True
+app.autodiscover_tasks(force=True)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_receipt_follows_the_commit():
+    pay(500)
+    assert Payment.objects.get().reference == "receipt sent"
+
+
+@pytest.mark.django_db
+def test_the_scheduled_relay_sends_what_was_left():
+    pay(500)  # In a test's transaction, no hook runs.
+    assert app.tasks[settings.CELERY_BEAT_SCHEDULE["relay-outbox"]["task"]].apply().get() == 1
+    assert Payment.objects.get().reference == "receipt sent"
