@@ -200,6 +200,11 @@ def ninja_operations(callback: Any) -> list[Any]:
     return next((view.operations for view in views if view), [])
 
 
+def is_for_ninja(request: Any) -> bool:
+    match = request.resolver_match
+    return bool(match) and getattr(match.func, "__module__", "") == "ninja.operation"
+
+
 def is_ninja_page(callback: Any) -> bool:
     """Whether this is django-ninja's schema, docs or root page, none of which writes."""
     return any(

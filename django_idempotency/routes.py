@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from django.conf import settings
 from django.contrib.admindocs.views import simplify_regex
@@ -148,6 +148,8 @@ def _walk(patterns: Iterable[object], prefix: str, namespaces: str) -> Iterator[
                 served.append(operations)
                 view_name = f"{operation.view_func.__module__}.{operation.view_func.__qualname__}"
                 methods = [method for method in WRITES if method in operation.methods]
+            elif view_name.endswith(".WrappedAPIView"):  # DRF gives that name to every @api_view.
+                view_name = view_name.replace("WrappedAPIView", cast(Any, callback).cls.__name__)
             elif compat.is_ninja_page(callback):
                 methods = []
             path, name = path_of(prefix, entry), namespaces + (entry.name or "")

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import pytest
 from asgiref.sync import sync_to_async
+from django.contrib.auth.models import AnonymousUser
 from django.core.checks import run_checks
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
@@ -204,3 +205,26 @@ def test_operations_on_one_path_are_audited_and_exempted_one_by_one(serve):
     ]
     assert {row[-1] for row in rows} == {"tests.test_ninja.create"}
     assert run_checks(tags=["django_idempotency"]) == []
+
+
+def without_wraps(run):
+    return lambda request, **kwargs: run(request, **kwargs)
+
+
+@pytest.mark.django_db
+def test_a_decorator_without_wraps_hides_nothing(serve):
+    api, hidden = new_api(), decorate_view(without_wraps)
+    api.post("/early/")(decorate_view(idempotent)(hidden(fresh(create))))
+    api.post("/pay/", response={201: Out})(hidden(fresh(create)))
+    client = serve([path("", protect(api.urls))], headers={"X-Merchant": "a"})
+    with pytest.raises(ImproperlyConfigured, match="before django-ninja's authentication"):
+        client.send(path="/early/")
+    assert ([is_replay(client.send()) for _ in range(2)], payments()) == ([False, True], 1)
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("guest", ["guest", AnonymousUser()])
+def test_guests_of_an_optional_auth_are_told_apart_by_their_sessions(mount, guest):
+    api = mount(auth=Merchant(lambda key: guest))
+    sent = [api.send(headers={"Cookie": f"sessionid={name}"}) for name in ("ann", "bob", "ann")]
+    assert ([each.status_code for each in sent], payments()) == ([201, 422, 201], 1)

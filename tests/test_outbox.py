@@ -17,14 +17,15 @@ from django.http import HttpResponse
 
 from django_idempotency import current_operation, idempotent, once
 from django_idempotency.exceptions import UnsupportedValue
-from django_idempotency.messages import sending
-from django_idempotency.messages.courier import courier
+from django_idempotency.messages import courier, sending
+from django_idempotency.messages import relay as relaying
 from django_idempotency.messages.relay import relay
 from django_idempotency.models import IdempotencyKey, OutboxMessage
 from django_idempotency.outbox import enqueue
 from django_idempotency.recovery import recover
 from django_idempotency.tasks import IdempotentTask, relay_outbox
 from tests.factories import PaymentFactory
+from tests.support.processes import wait_until
 from tests.testapp.api import payments
 
 APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django_idempotency", "tests.testapp"]
@@ -64,6 +65,7 @@ def broker():
         broker.receipt = receipt
         before_task_publish.connect(broker.note)
         yield broker
+        courier.courier()._down_until = 0
         before_task_publish.disconnect(broker.note)
 
 
@@ -153,7 +155,28 @@ def test_a_frozen_broker_holds_the_caller_for_one_wait_only(broker, monkeypatch)
     assert (tried, waiting()) == ([[0]], 3)
     thawed.set()
     assert relay() == (3, 0)
-    assert ({each["id"] for each in broker.sent}, courier().busy_for()) == (ids, 0)
+    assert {each["id"] for each in broker.sent} == ids
+
+
+def test_a_broker_that_fails_slowly_is_tried_for_one_message_only(broker, monkeypatch):
+    monkeypatch.setattr(courier, "SLOW", 0)
+    broker.is_down, tried = True, []
+    broker.hook = tried.append
+    with transaction.atomic():
+        for number in range(3):
+            enqueue(broker.receipt, number)
+    assert (tried, waiting()) == ([[0]], 3)
+
+
+def test_a_send_that_hangs_does_not_block_the_others(broker, monkeypatch):
+    broker.is_down, ended = True, Event()
+    enqueue(broker.receipt, "hangs"), enqueue(broker.receipt, "fine")
+    broker.is_down, broker.hook = False, lambda args: args == ["hangs"] and ended.wait(60)
+    monkeypatch.setattr(relaying, "PATIENCE", 1)
+    monkeypatch.setattr(courier, "STUCK", 0.01)
+    assert (relay(), broker.sent[0]["args"]) == ((1, 1), ["fine"])
+    ended.set()
+    wait_until(lambda: len(broker.sent) == 2, "the stuck send")
 
 
 def test_the_relay_backs_off_and_one_message_does_not_block_the_others(broker):

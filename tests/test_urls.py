@@ -196,3 +196,8 @@ def test_openapi_sees_what_it_did(settings, given):
     assert (header["name"], header["required"]) == ("Idempotency-Key", True)
     assert paths["/a/"]["post"]["description"].count("Requires an idempotency key") == 1
     assert "parameters" not in paths["/b/"]["post"]
+
+
+def test_an_api_view_goes_by_its_functions_name(serve):
+    api = serve(protect(their_urls(), exempt=["tests.testapp.views.pay"]))
+    assert (runs_once(api, "/tip/"), runs_once(api, "/login/")) == (False, True)

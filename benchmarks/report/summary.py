@@ -19,9 +19,9 @@ def paragraph(result: dict[str, Any]) -> str:
         f"request takes {first:.2f} times as long, so a key adds {(first - 1) * bare:.1f} ms. If "
         "the view's own block is ``atomic(savepoint=False)``, it takes "
         f"{best('no savepoint', [US]):.2f} times as long. A replay takes "
-        f"{best('replay', [US]):.2f} times. Of {len(PEERS)} set-ups of other packages, the "
-        f"fastest first request is {best('first', SQL_PEERS):.2f} with keys in SQL and "
-        f"{best('first', on_redis):.2f} with keys in Redis, and the fastest replay is "
+        f"{best('replay', [US]):.2f} times as long. Of {len(PEERS)} set-ups of other packages, the "
+        f"fastest first request takes {best('first', SQL_PEERS):.2f} times as long with keys in "
+        f"SQL and {best('first', on_redis):.2f} with keys in Redis, and the fastest replay "
         f"{best('replay', PEERS):.2f}."
     )
     if is_unreliable(result):

@@ -48,7 +48,7 @@ def _count_unfinished(table: Table) -> int:
     count = table.keys().filter(expires_at=None).count()
     if count:
         logger.warning(
-            "%d operations in the database %r have committed steps and have not finished. "
+            "%d operation(s) in the database %r committed steps and did not finish. "
             "Close them with django_idempotency.recovery.recover(), or in the admin.",
             count,
             table.connection.alias,

@@ -35,21 +35,20 @@ FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 DEFAULT_TYPES = ("text/plain", FORM, "")
 
 
-def read_body(exchange: Exchange, key_field: str | None, has_other_key: bool = True) -> Body:
-    """If only ``key_field`` can give the key, a JSON object is searched whatever its type says."""
+def read_body(exchange: Exchange, key_field: str | None, of_any_type: bool = False) -> Body:
+    """With ``of_any_type``, an object that has ``key_field`` is JSON whatever its type says."""
     request = exchange.raw
     if (source := compat.unread_body(request)) is None:
         return _already_parsed(exchange)
     stream, size = streams.rewindable(request, source)
     media_type, charset = request.content_type or "", request.encoding
     try:
-        is_json = media_type == "application/json" or media_type.endswith("+json")
-        may_be_json = media_type in DEFAULT_TYPES if has_other_key else media_type != MULTIPART
-        if key_field and may_be_json and not is_json and _is_object_with(stream, key_field):
-            media_type, is_json = "application/json", True  # The view may read it as that.
+        may_be_json = media_type != MULTIPART if of_any_type else media_type in DEFAULT_TYPES
+        if is_json(request) or (key_field and may_be_json and _is_object_with(stream, key_field)):
+            media_type = "application/json"
         if media_type == MULTIPART:  # Django's parser stops as soon as it reaches a limit.
             return _form(*MultiPartParser(request.META, stream, [_Digester()], charset).parse())
-        if not is_json and media_type != FORM:
+        if media_type not in ("application/json", FORM):
             return _unparsed(None, "", stream)
         allowed = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         if allowed is None or size <= allowed:
@@ -64,6 +63,11 @@ def read_body(exchange: Exchange, key_field: str | None, has_other_key: bool = T
     finally:
         stream.seek(0)
     return _unread(request, stream, partial(_unparsed, key_field, problem), problem)
+
+
+def is_json(request: HttpRequest) -> bool:
+    media_type = request.content_type or ""
+    return media_type == "application/json" or media_type.endswith("+json")
 
 
 def refuse_if_too_large(request: HttpRequest) -> None:

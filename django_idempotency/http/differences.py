@@ -23,6 +23,11 @@ ROLLED_BACK = (
     "those writes were rolled back; with no key they would have been kept. If they must last, as a "
     "count of wrong PINs must, set commit_client_errors=True."
 )
+NOT_A_4XX = (
+    "%s wrote to the database and raised %s. The request had an idempotency key, so those writes "
+    "were rolled back: commit_client_errors keeps them only for an exception that the view's "
+    "framework answers with a 4xx. If they must last, return the response instead of raising."
+)
 BROKEN = (
     "%s wrote to the database and answered with a 4xx after an error broke its transaction. The "
     "request had an idempotency key, so all its writes were rolled back, whatever "
@@ -86,14 +91,32 @@ class Watch(Writes):
         if status := status_of(error):
             # Under ATOMIC_REQUESTS, the framework may roll these writes back with no key too.
             is_alike = hold.claim.in_request_transaction and exchange.errors_roll_back_request
+            if status < 400 and written and not is_alike:
+                warn_once(NOT_A_4XX, exchange.route, type(error).__name__)
             return error, self.after_error(status, may_warn=not is_alike)
         if hold.is_lost or hold.is_broken():
             raise error
-        # Only the project's exception handler knows whether this is a 4xx.
-        response = exchange.handle(error)
+        return self._ask_handler(error, written)
+
+    def _ask_handler(self, error: Exception, written: int) -> tuple[Any, Result | None]:
+        """Only the project's exception handler knows whether this is a 4xx.
+
+        It runs once, unless the rollback undoes something that it did. Then it must run again.
+        """
+        exchange, name = self.exchange, type(error).__name__
+        try:
+            response = exchange.handle(error)
+        except Exception:
+            if self.count() == written:
+                exchange.skip_handler()
+            if written and self.options.commit_client_errors:  # Middleware may yet answer it.
+                warn_once(NOT_A_4XX, exchange.route, name)
+            raise
         result = self.after_error(response.status_code)
-        if result is None and (hold.wants_rollback() or self.count() > written):
-            raise error  # The rollback undoes what the handler did, so it must run again.
+        if result is None and (self.hold.wants_rollback() or self.count() > written):
+            raise error
+        if written and response.status_code < 400:
+            warn_once(NOT_A_4XX, exchange.route, name)
         return exchange.finalize(response), result
 
     def check_cookies(self, response: HttpResponseBase) -> None:

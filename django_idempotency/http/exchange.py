@@ -66,6 +66,9 @@ class Exchange:
         """The response of the project's exception handler. This raises if there is none."""
         raise error
 
+    def skip_handler(self) -> None:
+        """Keep the framework from giving an exception to the handler that has just passed it on."""
+
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
         """The data and files, for when something has already used up the request's stream."""
         if self.raw.content_type == "multipart/form-data" and compat.has_parsed_form(self.raw):
@@ -91,12 +94,10 @@ class APIExchange(Exchange):
         return super().parsed_body() or compat.parsed_by_drf(self.request)
 
     def handle(self, error: Exception) -> HttpResponseBase:
-        try:
-            return cast(HttpResponseBase, self.view.handle_exception(error))
-        except Exception:
-            # DRF will catch this and ask again. A handler that reports errors must not run twice.
-            self.view.handle_exception = super().handle
-            raise
+        return cast(HttpResponseBase, self.view.handle_exception(error))
+
+    def skip_handler(self) -> None:
+        self.view.handle_exception = super().handle
 
     def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
         view = self.view

@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from inspect import isawaitable
 from typing import Any
 from wsgiref.handlers import format_date_time
 
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
-from django.db import connections
 from django.http import HttpRequest, HttpResponseBase
 
 from django_idempotency import compat
@@ -17,9 +15,7 @@ from django_idempotency.core import claim, reports
 from django_idempotency.core.bridge import async_to_sync, sync_to_async
 from django_idempotency.core.claim import UNSTORED, Result
 from django_idempotency.core.hold import Hold
-from django_idempotency.core.operation import Operation
-from django_idempotency.core.steps import run_atomically
-from django_idempotency.databases import table_for, write_alias
+from django_idempotency.databases import table_for
 from django_idempotency.exceptions import (
     REUSE_ADVICE,
     KeyInFlight,
@@ -30,17 +26,20 @@ from django_idempotency.exceptions import (
 )
 from django_idempotency.formats.requests import Body, fingerprint
 from django_idempotency.http import errors, keys, responses
-from django_idempotency.http.bodies import read_body, refuse_if_too_large
+from django_idempotency.http.bodies import is_json, read_body, refuse_if_too_large
 from django_idempotency.http.differences import Watch
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.scopes import conditions_of, scope_of
+from django_idempotency.http.transactions import CLAIMS, database_of, is_atomic_request, unprotected
 from django_idempotency.identity import NO_SCOPE, Claim, Scope, identify
 from django_idempotency.options import Options, get_settings
 
 Handler = Callable[[], HttpResponseBase]
 
-# On a request while its view runs: the options of its claim, by kind.
-CLAIMS = "_idempotency_claims"
+BEFORE_NINJA = (
+    "In decorate_view() the key would be claimed before django-ninja's authentication, and could "
+    "give one caller's response to another. Put @idempotent directly under @api.post()"
+)
 OTHER_ENDPOINT = f"This idempotency key was already used on another method or path. {REUSE_ADVICE}"
 
 
@@ -80,7 +79,7 @@ class Guard:
                 return errors.refuse(exchange.request, error, options)
             if key is not None:
                 return self._protect(exchange, options, handler, key, body)
-        with _unprotected(exchange, options):
+        with unprotected(exchange, options):
             return handler()
 
     async def aserve(
@@ -90,7 +89,7 @@ class Guard:
         handler: Callable[[], Awaitable[HttpResponseBase]],
     ) -> HttpResponseBase:
         if not self.applies(exchange.raw, options):
-            with _unprotected(exchange, options):
+            with unprotected(exchange, options):
                 return await handler()
         # Django has no async transactions. The claim runs in the thread that the ORM uses, and
         # the view's queries come back to that thread.
@@ -116,7 +115,7 @@ class Guard:
     def body_to_search(self, exchange: Exchange, options: Options) -> Body | None:
         # For a key callable too, which may use up the stream that the fingerprint needs.
         if options.body_field or options.key:
-            return read_body(exchange, options.body_field, keys.has_header(exchange.raw, options))
+            return read_body(exchange, options.body_field, of_any_type=True)
         return None
 
     def is_from_form(self, request: HttpRequest) -> bool:
@@ -135,6 +134,13 @@ class Guard:
         return key
 
     def scope(self, exchange: Exchange, options: Options) -> Scope:
+        # This is refused on import too, unless a decorator without wraps() has hidden it.
+        if (
+            self.scopes_by_caller
+            and type(exchange) is Exchange
+            and compat.is_for_ninja(exchange.raw)
+        ):
+            raise ImproperlyConfigured(f"{exchange.route}: {BEFORE_NINJA}.")
         return scope_of(exchange, options)
 
     def endpoint(self, exchange: Exchange) -> str:
@@ -146,6 +152,9 @@ class Guard:
         ignored = options.ignore_fields
         if options.body_field:
             ignored |= {options.body_field}
+            # Stored keys that came in a header compare JSON of an unusual type by its bytes.
+            if keys.has_header(exchange.raw, options) and body and body.type in ("json", "unread"):
+                body = body if is_json(exchange.raw) else read_body(exchange, options.body_field)
         return fingerprint(exchange.raw, body or read_body(exchange, None), ignored)
 
     def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
@@ -181,7 +190,10 @@ class Guard:
         # Fingerprint first: a scope or database callable may consume the request's body.
         payload = self.fingerprint(exchange, body, options)
         scope, endpoint = self.scope(exchange, options), self.endpoint(exchange)
-        identity, database = identify(self.kind, scope, key, endpoint), _database(exchange, options)
+        identity, database = (
+            identify(self.kind, scope, key, endpoint),
+            database_of(exchange, options),
+        )
         if spelling := keys.literal_spelling(exchange.raw, options, key):
             older = identify(self.kind, scope, spelling, endpoint)
             identity = older if table_for(database).read(older) else identity
@@ -192,7 +204,7 @@ class Guard:
             options.retention,
             options.wait,
             options.resumable,
-            _is_atomic_request(exchange.raw, database),
+            is_atomic_request(exchange.raw, database),
             conditions_of(exchange, options, scope, identity.id),
         )
         work = partial(self.work, exchange, options, handler)
@@ -254,18 +266,6 @@ class Guard:
 PLAIN_GUARD = Guard({})
 
 
-def _unprotected(exchange: Exchange, options: Options) -> AbstractContextManager[object]:
-    if vars(exchange.raw).get(CLAIMS):  # A guard further out protects this request.
-        return nullcontext()
-    database = partial(_database, exchange, options)
-    return Operation(None, database, partial(_step, database) if options.resumable else None)
-
-
-def _step(database: Callable[[], str], name: str, call: Callable[[], Any]) -> Any:
-    """With no key there is nowhere to record a step, so it only runs."""
-    return run_atomically(name, call, database(), bytes)[0]
-
-
 def may_replay(exchange: Exchange, options: Options) -> bool:
     ask = options.authorize_replay
     return not ask or verdict("authorize_replay", ask(exchange.request))
@@ -275,19 +275,3 @@ def verdict(option: str, answer: object) -> bool:
     if isawaitable(answer):  # It would count as true.
         raise ImproperlyConfigured(f"{option} must give its answer, not an awaitable.")
     return bool(answer)
-
-
-def _database(exchange: Exchange, options: Options) -> str:
-    if callable(options.database):
-        alias: str = options.database(exchange.request)
-        return alias
-    return options.database or write_alias()
-
-
-def _is_atomic_request(request: HttpRequest, database: str) -> bool:
-    """Whether Django's handler has wrapped this request's view in a transaction."""
-    return bool(
-        connections.settings.get(database, {}).get("ATOMIC_REQUESTS")
-        and request.resolver_match
-        and not compat.is_non_atomic(request.resolver_match.func, database)
-    )

@@ -62,6 +62,8 @@ def from_callable(find: Callable[[Any], object], request: Any, error: type[Refus
     except KeyError:  # As from request.data["meta"]["key"], when no key was sent.
         return None
     except (AttributeError, LookupError, ValueError, TypeError, RecursionError) as cause:
+        if "'NoneType'" in str(cause) or getattr(cause, "doc", None) == "":
+            return None  # It met a null on the way, or json.loads() met an empty body.
         raise error(
             "No key or event id could be read from this request. Send a well-formed body."
         ) from cause

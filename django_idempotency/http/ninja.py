@@ -4,7 +4,7 @@ The guard goes around an operation's function, which ninja calls after its own a
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
@@ -32,7 +32,8 @@ class NinjaExchange(Exchange):
 
     def caller(self) -> Any:
         auth = getattr(self.request, "auth", None)
-        return super().caller() if auth is None else auth
+        is_nobody = auth is None or not getattr(auth, "is_authenticated", True)
+        return super().caller() if is_nobody else auth
 
     def respond(self, returned: object) -> HttpResponseBase:
         # A view sets headers on the response that it asks for as an argument.
@@ -45,7 +46,7 @@ class NinjaExchange(Exchange):
 
 def prepare(guard: Guard, operation: Any, is_exempt: bool = False) -> None:
     """Called once for an operation that has this guard."""
-    compat.decorate_ninja_run(operation, _noting_operation)
+    compat.decorate_ninja_run(operation, partial(_noting_operation, operation))
     options = guard.options(None)
     if is_exempt or not options.methods.intersection(operation.methods):
         return
@@ -62,9 +63,9 @@ def prepare(guard: Guard, operation: Any, is_exempt: bool = False) -> None:
     operation.openapi_extra = extra
 
 
-def _noting_operation(run: Any) -> Callable[..., Any]:
+def _noting_operation(original: Any, run: Any) -> Callable[..., Any]:
     # ninja copies a router's operations for each API that has it, and decorates each copy anew.
-    operation = compat.ninja_operation_under(run)
+    operation = compat.ninja_operation_under(run) or original
 
     @wraps(run)
     def wrapper(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Model
+from django.http import HttpRequest
 
 from django_idempotency.core.reports import warn_once
 from django_idempotency.formats.digests import digest
@@ -45,9 +46,20 @@ def conditions_of(
         conditions[f"{name.title()} header"] = digest(key_id.hex, value).hex()
     # A guest's session is no part of the scope. If it were, a guest who got one between two
     # attempts would have a new key, and run twice.
-    if scope.type == "anonymous":
-        # Middleware may have found the session by a header, as django-oscar-api's does.
-        found = getattr(getattr(request, "session", None), "session_key", None)
-        session = request.COOKIES.get(settings.SESSION_COOKIE_NAME) or found
+    if scope.type in ("anonymous", "auth"):
+        session = _session_of(request)
         conditions["session"] = session and digest(key_id.hex, session).hex()
+    # A DRF authenticator may give an API key's owner as request.auth, and no user.
+    auth = scope.type == "anonymous" and getattr(exchange.request, "auth", None)
+    if auth and isinstance(auth, Model | str):
+        conditions["credential"] = digest(key_id.hex, Scope.of(auth)).hex()
     return conditions
+
+
+def _session_of(request: HttpRequest) -> str | None:
+    if cookie := request.COOKIES.get(settings.SESSION_COOKIE_NAME):
+        return cookie
+    # Middleware may have found it by a header, as django-oscar-api's does. But one that it has
+    # just created would be another on each attempt.
+    session = getattr(request, "session", None)
+    return None if getattr(session, "modified", False) else getattr(session, "session_key", None)

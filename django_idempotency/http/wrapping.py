@@ -14,7 +14,7 @@ from django_idempotency import compat
 from django_idempotency.core.claim import refuse_generator
 from django_idempotency.http import ninja
 from django_idempotency.http.exchange import APIExchange, Exchange
-from django_idempotency.http.guard import Guard
+from django_idempotency.http.guard import BEFORE_NINJA, Guard
 from django_idempotency.http.placement import GUARD, guards_around, view_options
 
 V = TypeVar("V", bound=Callable[..., Any])
@@ -48,10 +48,7 @@ def _decorate(guard: Guard, function: V) -> V:
     elif compat.is_registered_with_ninja(function):
         fix = "django-ninja has registered the function already. Put it under @api.post()"
     elif compat.ninja_operation_under(function) and guard.scopes_by_caller:
-        fix = (
-            "In decorate_view() it would run before django-ninja's authentication, and could give "
-            "one caller's response to another. Put @idempotent directly under @api.post()"
-        )
+        fix = BEFORE_NINJA
     elif hasattr(function, "login_url"):
         fix = "A replay would skip the permission check. Put it under @login_required and the like"
     elif view is None and name in NOT_HANDLERS and _is_method(function):

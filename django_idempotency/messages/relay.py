@@ -54,5 +54,5 @@ def _relay(table: Table) -> Relayed:
                 if time.monotonic() > deadline:
                     break
     if waiting := messages.count():
-        logger.warning("%d messages are waiting in the outbox of the database %r.", waiting, alias)
+        logger.warning("%d message(s) waiting in the outbox of the database %r.", waiting, alias)
     return Relayed(sent, waiting)

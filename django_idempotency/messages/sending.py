@@ -48,8 +48,7 @@ def module(queue: str) -> Any:
 def send_after_commit(message: Any, alias: str) -> None:
     """The ``on_commit`` hook. The work is done by now, so no failure here may reach its caller."""
     try:
-        # If an earlier message has used up the patience, the broker is down: do not wait again.
-        send(message, alias, lambda: PATIENCE - courier().busy_for())
+        send(message, alias, lambda: courier().patience_left(PATIENCE))
     except Exception:
         logger.exception("Could not update the outbox. The relay will send %s.", message.task)
 

@@ -154,12 +154,14 @@ def test_the_exception_handler_runs_once(serve, error):
 
 
 @pytest.mark.django_db
-def test_what_an_exception_handler_writes_outlasts_the_rollback(serve):
+@pytest.mark.parametrize(("error", "status"), [(Declined(503), 503), (ZeroDivisionError(), 500)])
+def test_what_an_exception_handler_writes_outlasts_the_rollback(serve, error, status):
     def handle(*args):
         CompanyFactory()
         return declining(*args)
 
-    assert written(serve(drf(failing(Declined(503)), handle)), "k") == (503, 0)
+    api = serve(drf(failing(error), handle), raise_request_exception=False)
+    assert written(api, "k") == (status, 0)
     assert Company.objects.count() == 1
 
 
@@ -297,3 +299,16 @@ def test_a_refusal_never_names_a_function(serve):
     inner = once(key="inner", name="billing.secret")(lambda: view(None))
     response = serve(idempotent(lambda request: inner())).send()
     assert (response.status_code, "billing" in response.text) == (409, False)
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("kind", ["for middleware", "an envelope", "a raised 202"])
+def test_an_exception_that_is_not_seen_to_be_a_4xx_is_logged(serve, caplog, kind):
+    accepted = type("Declined", (exceptions.APIException,), {"status_code": 202})
+    view = {
+        "for middleware": idempotent(failing(Declined()), commit_client_errors=True),
+        "an envelope": drf(failing(Declined(200)), declining, commit_client_errors=True),
+        "a raised 202": drf(failing(accepted())),
+    }[kind]
+    assert written(serve(view, raise_request_exception=False), "k")[1] == 0
+    assert "wrote to the database and raised Declined" in caplog.text

@@ -144,6 +144,8 @@ def test_a_key_that_was_stored_with_its_repeat_or_parameters_still_replays(api, 
 def test_a_key_is_found_in_json_of_any_type(api, content_type):
     sent = [api.send({"idempotencyKey": k}, key=None, content_type=content_type) for k in "aab"]
     assert list(map(is_replay, sent)) == [False, True, False]
+    disagreeing = api.send({"idempotencyKey": "a"}, key="c", content_type=content_type)
+    assert problem(disagreeing) == (400, "key_invalid")
 
 
 @pytest.mark.single
@@ -174,7 +176,12 @@ def test_a_callable_finds_a_nested_key_where_the_header_gives_none(serve, make):
     assert [is_replay(send({"key": key})) for key in "aab"] == [False, True, False]
     assert problem(send({"key": "a"}, amount=2)) == (422, "key_reuse")
     assert not is_replay(send({"key": "a"}, header="other"))
-    assert [send(nested).status_code for nested in ({}, {}, {"key": None})] == [201] * 3
+    assert [send(nested).status_code for nested in ({}, None, {"key": None})] == [201] * 3
     assert problem(send({"key": ""})) == problem(send([])) == (400, "key_invalid")
     assert payments() == 6
     assert problem(serve(make(header=None, required=True)).send({})) == (400, "key_missing")
+
+
+@pytest.mark.single
+def test_a_callable_finds_no_key_in_an_empty_body(serve):
+    assert serve(plain_nested()).send("", key=None, method="DELETE").status_code == 201

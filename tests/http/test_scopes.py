@@ -2,8 +2,11 @@ from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
+from django.contrib.auth.models import AnonymousUser
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.decorators import api_view, authentication_classes
 
 from django_idempotency import current_operation, idempotent
 from django_idempotency.models import IdempotencyKey
@@ -132,3 +135,21 @@ def test_guests_whose_sessions_came_by_a_header_are_told_apart(rf):
         return idempotent(pay)(request).status_code
 
     assert ([send("ann"), send("bob"), send("ann")], payments()) == ([201, 422, 201], 1)
+
+
+def test_a_session_that_middleware_makes_for_each_attempt_is_no_obstacle(serve):
+    def view(request):
+        request.session.create()
+        return idempotent(pay)(request)
+
+    assert [is_replay(serve(view).send()) for _ in range(2)] == [False, True]
+
+
+def test_callers_whom_drf_knows_only_by_their_auth_are_told_apart(serve):
+    class ByHeader(BaseAuthentication):
+        def authenticate(self, request):
+            return AnonymousUser(), request.headers["X-Merchant"]
+
+    api = serve(api_view(["POST"])(authentication_classes([ByHeader])(idempotent(pay))))
+    sent = [api.send(headers={"X-Merchant": name}).status_code for name in "aba"]
+    assert (sent, payments()) == ([201, 422, 201], 1)

@@ -6,6 +6,7 @@ import pytest
 from django.contrib import admin
 from django.http import HttpResponse
 from django.urls import path
+from django.utils.html import escape
 
 from django_idempotency import idempotent, once
 from django_idempotency.models import IdempotencyKey
@@ -97,3 +98,9 @@ def test_a_damaged_result_is_said_to_be(page, result):
 def test_an_unfinished_operation_has_no_result(page):
     HalfwayKeyFactory()
     assert "has not finished" in page()
+
+
+def test_json_is_shown_without_escapes_and_with_its_numbers_whole(post, page):
+    body = r'["\u00c5se \ud83d\ude00", "\\u00c5", "\u003cb\u202e", 0.10000000000000000001]'
+    post(HttpResponse(body, content_type="application/json"))
+    assert escape(body.replace(r"\u00c5se \ud83d\ude00", "Åse 😀")) in page()

@@ -184,3 +184,9 @@ def test_the_mixin_joins_a_schema_class_of_the_project(describe, settings):
     operation = describe(Create.as_view())
     assert operation["summary"] == "The project's own"
     assert headers(operation) == {"Idempotency-Key": False}
+
+
+def test_only_a_resumable_operation_can_be_abandoned(describe):
+    for resumable in (False, True):
+        gone = describe(Create.as_view(idempotency={"resumable": resumable}))["responses"]["410"]
+        assert ("idempotency_operation_abandoned" in gone["description"]) == resumable

@@ -2,7 +2,7 @@ import pytest
 from celery import Celery
 from django.conf import settings
 from payments.models import Payment
-from payments.receipts import pay
+from payments.tasks import pay
 
 app = Celery()
 app.config_from_object("django.conf:settings", namespace="CELERY")
