@@ -16,12 +16,7 @@ from demo.stage import Stage
 def checkout(stage: Stage) -> None:
     scene("Kill a checkout just after the card is charged, and retry")
     data = {"customer": "Wonka", "net_amount": 15000, "card": "visa"}
-    trap = stage.breakpoints.arm("Charge")
-    first = sent(stage.acme.api.post("/api/checkout/", "cart-1", data))
-    with trap.caught() as worker:
-        say(f"(the provider has charged; worker {worker.pid} gets SIGKILL before it records that)")
-        worker.kill()
-    expect_no_answer(first)
+    _kill_checkout(stage, "cart-1", data)
     retry = retry_after_kill(lambda: stage.acme.api.post("/api/checkout/", "cart-1", data))
     expect(
         retry.status == 201 and retry.json()["invoice"]["number"] == 8,
@@ -112,11 +107,7 @@ def outbox(stage: Stage) -> None:
 def recovery(stage: Stage) -> None:
     scene("Kill a checkout after the charge, and do not retry")
     data = {"customer": "Cyberdyne", "net_amount": 5000, "card": "visa"}
-    trap = stage.breakpoints.arm("Charge")
-    first = sent(stage.acme.api.post("/api/checkout/", "cart-2", data))
-    with trap.caught() as worker:
-        worker.kill()
-    expect_no_answer(first)
+    _kill_checkout(stage, "cart-2", data)
     _as_beat(stage, "accounting.tasks.recover_checkouts", 0)
     late = exchange(stage.acme.api.post("/api/checkout/", "cart-2", data))
     expect(
@@ -124,6 +115,15 @@ def recovery(stage: Stage) -> None:
         "Recovery found the charge and issued invoice 16. A late retry gets that.",
     )
     expect(len(stage.provider.payments) == 2, "The card was charged once.")
+
+
+def _kill_checkout(stage: Stage, key: str, data: object) -> None:
+    trap = stage.breakpoints.arm("Charge")
+    first = sent(stage.acme.api.post("/api/checkout/", key, data))
+    with trap.caught() as worker:
+        say(f"(the provider has charged; worker {worker.pid} gets SIGKILL before it records that)")
+        worker.kill()
+    expect_no_answer(first)
 
 
 def _as_beat(stage: Stage, task: str, *args: object) -> None:

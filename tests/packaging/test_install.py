@@ -120,11 +120,11 @@ for module in pkgutil.walk_packages(django_idempotency.__path__, "django_idempot
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
     except ModuleNotFoundError:
-        print(module.name.split(".")[1])
+        print(module.name.partition(".")[2])
 """
     needy = run(from_wheel / "python", "-c", script, cwd=tmp_path).split()
 
-    assert needy == ["drf", "openapi", "tasks"]
+    assert needy == ["drf", "messages.for_celery", "openapi", "tasks"]
 
 
 def test_the_probe_is_installed_and_needs_no_settings(from_wheel, tmp_path):
