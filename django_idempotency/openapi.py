@@ -28,9 +28,11 @@ def _described(get_operation: Callable[..., Schema | None]) -> Callable[..., Sch
     ) -> Schema | None:
         self._has_key = False
         operation = get_operation(self, path, path_regex, path_prefix, method, registry)
+        if not operation or self._has_key:
+            return operation
         endpoint = Endpoint.of_view(self.view, method.upper())
-        if operation and not self._has_key and (guard := endpoint.guard) and endpoint.options:
-            self._has_key, options = True, endpoint.options
+        if (guard := endpoint.guard) and (options := endpoint.options):
+            self._has_key = True
             problem = {} if options.error_response else _problem(registry)
             return describe(operation, options, guard.kind == "event", problem)
         return operation

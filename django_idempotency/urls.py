@@ -28,7 +28,7 @@ def protect(target: T, /, *, exempt: Collection[str] = (), **options: Unpack[Vie
     """
     guard = ProtectionGuard(clean(options, "protect()"))
     patterns = _patterns_of(target)
-    found = routes.write_routes(patterns)
+    found = routes.write_routes(patterns) if exempt else []
     exempted: dict[tuple[str, str], str] = {}
     namespace = target[2] if isinstance(target, tuple) else None
     for given in [exempt] if isinstance(exempt, str) else exempt:

@@ -13,12 +13,12 @@ from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import BadRequest
 from django.core.paginator import Paginator
-from django.db import connections, router
+from django.db import connections
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, QueryDict
 
 from django_idempotency.admin import scopes
-from django_idempotency.databases import TABLES, write_alias
+from django_idempotency.databases import may_hold, write_alias
 from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import current_namespace, printable
 from django_idempotency.models import IdempotencyKey
@@ -39,12 +39,7 @@ def aliases() -> list[str]:
     """The databases that may hold keys, the usual one first. Connects to none."""
     usual = write_alias()
     return [usual] + [
-        alias
-        for alias in connections
-        if alias != usual
-        and connections[alias].vendor in TABLES
-        and not connections.settings[alias]["TEST"]["MIRROR"]
-        and router.allow_migrate_model(alias, IdempotencyKey)
+        each for each in connections if each != usual and may_hold(each, IdempotencyKey)
     ]
 
 

@@ -54,6 +54,7 @@ class GuardedCall:
         kwargs: Mapping[str, Any],
         default_key: str | None = None,
         fingerprint: bytes | None = None,
+        on_replay: Callable[[], object] = lambda: None,
     ) -> T:
         bound = self._bind(args, kwargs)
         # Before the work, which may change its arguments.
@@ -66,6 +67,7 @@ class GuardedCall:
 
         def replay(result: claim.Result) -> T:
             value: T = results.load(result.payload, request.database)
+            on_replay()
             return value
 
         return claim.run(request, work, replay)[0]

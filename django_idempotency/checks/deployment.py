@@ -37,7 +37,7 @@ def check_retention() -> Iterator[CheckMessage]:
 
 
 def check_purge() -> Iterator[CheckMessage]:
-    if not any(entry.get("task") == PURGE_TASK for entry in _beat_entries()):
+    if not _is_scheduled(PURGE_TASK):
         yield message("W006", "No purge of expired keys is seen to be scheduled.")
 
 
@@ -47,9 +47,13 @@ def check_relay() -> Iterator[CheckMessage]:
         with suppress(ImportError):  # It has none, or they need a package that is not installed.
             import_module(f"{app.name}.tasks")
     is_used = "django_idempotency.outbox" in sys.modules
-    if is_used and not any(entry.get("task") == RELAY_TASK for entry in _beat_entries()):
+    if is_used and not _is_scheduled(RELAY_TASK):
         text = "No relay is seen to be scheduled, so a crash or a broker's outage strands messages."
         yield message("W010", text)
+
+
+def _is_scheduled(task: str) -> bool:
+    return any(entry.get("task") == task for entry in _beat_entries())
 
 
 def _beat_entries() -> Iterator[dict[str, Any]]:

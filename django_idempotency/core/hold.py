@@ -49,12 +49,14 @@ class Hold:
 
     def journal(self) -> str:
         """The committed steps, or else a new journal with the operation's notes."""
+        if self.row.journal:
+            return self.row.journal
         claim, notes = self.claim, dict[str, Any]()
         if conditions := {name: value for name, value in claim.conditions.items() if value}:
             notes["conditions"] = conditions
         if claim.resumable and claim.retention != get_settings().options.retention:
             notes["retention"] = claim.retention.days, claim.retention.seconds
-        return self.row.journal or journal.begin(claim.identity.id, notes)
+        return journal.begin(claim.identity.id, notes)
 
     @property
     def is_lost(self) -> bool:

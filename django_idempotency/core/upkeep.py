@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from django.db import Error, connections, router
+from django.db import Error, connections
 from django.db.models import Model
 
 from django_idempotency.core.reports import logger
-from django_idempotency.databases import TABLES, Table, table_for, write_alias
+from django_idempotency.databases import Table, may_hold, table_for
 
 T = TypeVar("T")
 
@@ -28,11 +28,8 @@ def on_each_database(model: type[Model], job: Callable[[Table], T], what: str) -
 
 
 def _may_write(alias: str, model: type[Model]) -> bool:
-    connection = connections[alias]
     return (
-        connection.vendor in TABLES
-        and not connection.settings_dict["TEST"]["MIRROR"]
-        and (alias == write_alias() or router.allow_migrate_model(alias, model))
-        and model._meta.db_table in connection.introspection.table_names()
+        may_hold(alias, model)
+        and model._meta.db_table in connections[alias].introspection.table_names()
         and not table_for(alias).is_read_only()
     )

@@ -2,6 +2,7 @@
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
+from django.db.models import Model
 from django.utils.connection import ConnectionDoesNotExist
 
 from django_idempotency.databases.mysql import MySQLTable
@@ -9,13 +10,22 @@ from django_idempotency.databases.postgresql import PostgreSQLTable
 from django_idempotency.databases.sqlite import SQLiteTable
 from django_idempotency.databases.table import Table, key_model, message_model
 
-__all__ = ["TABLES", "Table", "key_model", "message_model", "table_for", "write_alias"]
+__all__ = ["TABLES", "Table", "key_model", "may_hold", "message_model", "table_for", "write_alias"]
 
 TABLES = {"mysql": MySQLTable, "postgresql": PostgreSQLTable, "sqlite": SQLiteTable}
 
 
 def write_alias() -> str:
     return router.db_for_write(key_model())
+
+
+def may_hold(alias: str, model: type[Model]) -> bool:
+    """Whether the settings let this database have the model's table. It does not connect."""
+    return (
+        connections[alias].vendor in TABLES
+        and not connections.settings[alias]["TEST"]["MIRROR"]
+        and (alias == write_alias() or router.allow_migrate_model(alias, model))
+    )
 
 
 def table_for(alias: str) -> Table:

@@ -101,7 +101,7 @@ class MySQLTable(Table):
     def delete_batch(self, expired: QuerySet[Any], limit: int, now: datetime) -> int:
         unlocked = expired.select_for_update(skip_locked=True).values_list("id", flat=True)
         prepare = partial(expired.model._meta.pk.get_db_prep_value, connection=self.connection)
-        with transaction.atomic(using=self.connection.alias), self.connection.cursor() as cursor:
+        with self.upkeep(), self.connection.cursor() as cursor:
             if not (ids := list(map(prepare, unlocked[:limit]))):
                 return 0
             # A DELETE waits for each locked row that it passes, so it must not scan. Without both

@@ -153,8 +153,9 @@ class Guard:
         if options.body_field:
             ignored |= {options.body_field}
             # Stored keys that came in a header compare JSON of an unusual type by its bytes.
-            if keys.has_header(exchange.raw, options) and body and body.type in ("json", "unread"):
-                body = body if is_json(exchange.raw) else read_body(exchange, options.body_field)
+            is_unusual = body and body.type in ("json", "unread") and not is_json(exchange.raw)
+            if is_unusual and keys.has_header(exchange.raw, options):
+                body = read_body(exchange, options.body_field)
         return fingerprint(exchange.raw, body or read_body(exchange, None), ignored)
 
     def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
@@ -190,10 +191,9 @@ class Guard:
         # Fingerprint first: a scope or database callable may consume the request's body.
         payload = self.fingerprint(exchange, body, options)
         scope, endpoint = self.scope(exchange, options), self.endpoint(exchange)
-        identity, database = (
-            identify(self.kind, scope, key, endpoint),
-            database_of(exchange, options),
-        )
+        identity = identify(self.kind, scope, key, endpoint)
+        database = database_of(exchange, options)
+        # A key that an earlier release stored with its repeats or parameters goes by that spelling.
         if spelling := keys.literal_spelling(exchange.raw, options, key):
             older = identify(self.kind, scope, spelling, endpoint)
             identity = older if table_for(database).read(older) else identity

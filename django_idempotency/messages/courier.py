@@ -1,4 +1,8 @@
-from __future__ import annotations
+"""The thread that talks to the broker, so that whoever waits for it can stop waiting.
+
+Celery has no timeout for a whole send. A broker or a result back end that is down holds its caller
+for many seconds, and one that is frozen holds it for ever.
+"""
 
 import os
 import time

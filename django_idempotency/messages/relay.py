@@ -42,10 +42,8 @@ def _relay(table: Table) -> Relayed:
         with table.locking(due.exclude(queue__in=down), BATCH) as batch:
             is_done, deadline = not batch, time.monotonic() + BATCH_TIME
             for message in batch:
-                started, backoff = (
-                    time.monotonic(),
-                    min(2 ** (message.attempts + 1), LONGEST_BACKOFF),
-                )
+                started = time.monotonic()
+                backoff = min(2 ** (message.attempts + 1), LONGEST_BACKOFF)
                 later = timezone.now() + timedelta(seconds=backoff)
                 if send(message, alias, lambda: PATIENCE, next_attempt_at=later):
                     sent += 1

@@ -7,10 +7,8 @@ class AddIndexWhileServing(migrations.AddIndex):
     """On PostgreSQL a plain CREATE INDEX would hold up every request that has a key."""
 
     def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
-        connection, model = (
-            schema_editor.connection,
-            states[1].apps.get_model(app_label, self.model_name),
-        )
+        connection = schema_editor.connection
+        model = states[1].apps.get_model(app_label, self.model_name)
         if connection.vendor != "postgresql" or connection.in_atomic_block:
             super().database_forwards(app_label, schema_editor, *states)
         elif self.allow_migrate_model(connection.alias, model):

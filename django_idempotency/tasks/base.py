@@ -98,39 +98,30 @@ class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
                 raise retry
             return value
 
+        on_replay = partial(stop_counting, self, self.request)
         try:
-            value = self._guarded.run(call, args, kwargs, self.request.id)
+            return self._guarded.run(call, args, kwargs, self.request.id, on_replay=on_replay)
         except IdempotencyError as error:
             # Keep the claim's errors from autoretry_for. KeyInFlight comes back by itself, and
             # the rest are final.
             if not state.get("idempotency_running"):
                 state["idempotency_error"] = error
             raise
-        if "idempotency_running" not in state:  # It was a replay.
-            stop_counting(self)
-        return value
 
     def _map_item(self, caller: Any, call: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         """An item of ``map()``, ``starmap()`` or ``chunks()`` is known by its place in the list."""
-        request, ran = caller.request, []
+        request = caller.request
         place = next(vars(request).setdefault("idempotency_places", count()))
         if place == 0:
             fix_ids(request)
-
-        def run() -> Any:
-            ran.append(True)
-            return call()
-
+        key, on_replay = f"{request.id}:{place}", partial(stop_counting, caller, request)
         with _coming_back(caller):
             # A task that an on_commit hook calls must not take the next item's place.
             caller.push_request(called_directly=True)
             try:
-                value = self._guarded.run(run, args, kwargs, f"{request.id}:{place}")
+                return self._guarded.run(call, args, kwargs, key, on_replay=on_replay)
             finally:
                 caller.pop_request()
-        if not ran:
-            stop_counting(caller)
-        return value
 
 
 @contextmanager
@@ -141,7 +132,7 @@ def _coming_back(task: Any) -> Iterator[None]:
     except KeyInFlight as error:
         if task.request.is_eager:
             raise
-        stop_counting(task)
+        stop_counting(task, task.request)
         # Not retry(), which would count against max_retries.
         again = task.signature_from_request(countdown=COME_BACK_AFTER, retries=task.request.retries)
         again.apply_async()

@@ -18,7 +18,7 @@ def fix_ids(request: Any) -> None:
         setattr(request, name, with_ids(getattr(request, name), request.id, name))
 
 
-def stop_counting(task: Any) -> None:
+def stop_counting(task: Any, request: Any) -> None:
     """Have the chords that this duplicate touches poll for their results, rather than count them.
 
     django-celery-results counts every delivery. A duplicate would bring the count to zero before
@@ -26,8 +26,8 @@ def stop_counting(task: Any) -> None:
     """
     if not hasattr(task.backend, "TaskModel"):
         return
-    bodies = {task.request.group: task.request.chord}
-    for step in task.request.chain or ():  # The chain may end in a chord's header, or start one.
+    bodies = {request.group: request.chord}
+    for step in request.chain or ():  # The chain may end in a chord's header, or start one.
         bodies[step["options"].get("group_id")] = step["options"].get("chord")
         if step.get("subtask_type") == "chord":
             bodies[step["options"].get("task_id")] = step["kwargs"]["body"]
