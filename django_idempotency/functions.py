@@ -1,39 +1,27 @@
 """``once``: the entrance for plain functions and methods."""
 
-from collections.abc import Callable, Collection
-from datetime import timedelta
+from collections.abc import Callable
 from functools import partial, wraps
 from inspect import isclass
-from typing import Any, Never, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Never, TypeVar, Unpack, cast
 
 from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency.calls.guard import GuardedCall
 from django_idempotency.core.bridge import async_to_sync, sync_to_async
+from django_idempotency.options import CallOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class OnceOptions(TypedDict, total=False):
-    scope: str | Callable[..., object] | None
-    name: str | None
-    retention: timedelta | float
-    wait: timedelta | float
-    database: str | Callable[..., str] | None
-    ignore_args: Collection[str]
-    resumable: bool
-
-
-def once(
-    *misplaced: Never, key: str | Callable[..., object] = "", **options: Unpack[OnceOptions]
-) -> Callable[[F], F]:
+def once(*misplaced: Never, **options: Unpack[CallOptions]) -> Callable[[F], F]:
     """Run the function once for each key, and give repeats the first result.
 
     ``key`` is a format string such as ``"payout:{payout_id}"``, or a callable of the arguments.
     A repeat with other arguments raises ``KeyReused``, and one during the first ``KeyInFlight``.
     """
-    if misplaced or not key:
+    if misplaced or not options.get("key"):
         raise ImproperlyConfigured('Give @once a key by keyword: @once(key="payout:{payout_id}").')
 
     def decorate(function: F) -> F:
@@ -47,7 +35,7 @@ def once(
                 "@shared_task."
             )
         name = f"{function.__module__}.{function.__qualname__}"
-        guarded = GuardedCall(function, name, {"key": key, **options})
+        guarded = GuardedCall(function, name, options)
 
         @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:

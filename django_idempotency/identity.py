@@ -83,8 +83,8 @@ def identify(kind: str, scope: Scope, key: str, endpoint: str) -> Identity:
 
 def current_namespace() -> str:
     namespace = get_settings().namespace
-    if isinstance(namespace, str):
-        return namespace
+    if not callable(namespace):
+        return namespace or ""
     value = namespace()
     if not value or not isinstance(value, str):
         raise ImproperlyConfigured(

@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from functools import cache
-from typing import Any, NamedTuple, TypedDict
+from types import SimpleNamespace
+from typing import Annotated, Any, NamedTuple, TypedDict, get_type_hints
 
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
-from django.http import HttpResponseBase
 from django.utils.module_loading import import_string
 
 #: A ``retention`` that never ends.
@@ -26,56 +26,17 @@ EVENT_RETENTION = timedelta(days=35)
 DOTTED_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 
 
-class Options(NamedTuple):
-    header: str | None = "Idempotency-Key"
-    body_field: str | None = None
-    key: Callable[..., Any] | None = None
-    required: bool = False
-    methods: frozenset[str] = frozenset({"POST", "PUT", "PATCH", "DELETE"})
-    scope: Callable[..., Any] | None = None
-    authorize_replay: Callable[..., Any] | None = None
-    retention: timedelta = timedelta(days=7)
-    wait: timedelta = timedelta(0)
-    database: str | Callable[..., Any] | None = None
-    ignore_fields: frozenset[str] = frozenset()
-    compare_headers: frozenset[str] = frozenset()
-    rollback_statuses: frozenset[int] = frozenset({401, 408, 425, 429, *range(500, 600)})
-    commit_client_errors: bool = False
-    reuse_status: int = 422
-    replay_status: int | None = None
-    error_response: Callable[..., Any] | None = None
-    max_response_bytes: int = 10 * 1024 * 1024
-    resumable: bool = False
+class Options(SimpleNamespace):
+    """The options in effect for one view or function, each an attribute in its clean form."""
 
-
-class ViewOptions(TypedDict, total=False):
-    """The options as a user gives them, for type checkers."""
-
-    header: str | None
-    body_field: str | None
-    key: str | Callable[[Any], object] | None
-    required: bool
-    methods: Collection[str]
-    scope: str | Callable[[Any], object] | None
-    authorize_replay: str | Callable[[Any], object] | None
-    retention: timedelta | float
-    wait: timedelta | float
-    database: str | Callable[[Any], str] | None
-    ignore_fields: Collection[str]
-    compare_headers: Collection[str]
-    rollback_statuses: Collection[int]
-    commit_client_errors: bool
-    reuse_status: int
-    replay_status: int | None
-    error_response: str | Callable[[Any, Any], HttpResponseBase] | None
-    max_response_bytes: int
-    resumable: bool
+    def replace(self, **changes: Any) -> Options:
+        return Options(**vars(self) | changes)
 
 
 class Settings(NamedTuple):
     options: Options
-    namespace: str | Callable[[], Any] = ""
-    encryption_keys: tuple[bytes, ...] = ()
+    namespace: str | Callable[[], Any] | None
+    encryption_keys: tuple[bytes, ...]
 
 
 class Dotted(NamedTuple):
@@ -162,50 +123,93 @@ TEXT_OR_CALLABLE = Rule("a string, a sync callable or its dotted path", _text_or
 METHOD = Rule("an HTTP method", lambda v: _only(v, re.fullmatch("[A-Za-z]+", v)).upper())
 HEADER = Rule("a header name", lambda v: _only(v, re.fullmatch("[A-Za-z0-9-]+", v)))
 
-RULES = {
-    "header": HEADER.or_none(),
-    "body_field": TEXT.or_none(),
-    "key": CALLABLE.or_none(),
-    "required": FLAG,
-    "methods": METHOD.many(),
-    "scope": CALLABLE.or_none(),
-    "authorize_replay": CALLABLE.or_none(),
-    "retention": Rule(
-        "a positive timedelta or number of seconds, or FOREVER", lambda v: _duration(_only(v, v))
-    ),
-    "wait": Rule("a timedelta or number of seconds, not negative", _duration),
-    "database": TEXT_OR_CALLABLE.or_none(),
-    "ignore_fields": TEXT.many(),
-    "compare_headers": HEADER.many(),
-    "rollback_statuses": _status(100, 599).many(),
-    "commit_client_errors": FLAG,
-    "reuse_status": _status(400, 499),
-    "replay_status": _status(200, 299).or_none(),
-    "error_response": CALLABLE.or_none(),
-    "max_response_bytes": Rule("a number of bytes", lambda v: _only(v, type(v) is int and v >= 0)),
-    "resumable": FLAG,
-}
-SETTING_RULES = {name.upper(): rule for name, rule in RULES.items()} | {
-    "NAMESPACE": TEXT_OR_CALLABLE,
-    "ENCRYPTION_KEYS": Rule("a list of keys, each 32 bytes in URL-safe base64", _encryption_keys),
-}
+DURATION = Rule("a timedelta or number of seconds, not negative", _duration)
+RETENTION = Rule(
+    "a positive timedelta or number of seconds, or FOREVER", lambda v: _duration(_only(v, v))
+)
+SIZE = Rule("a number of bytes", lambda v: _only(v, type(v) is int and v >= 0))
+KEYS = Rule("a list of keys, each 32 bytes in URL-safe base64", _encryption_keys)
+
+WRITES = frozenset({"POST", "PUT", "PATCH", "DELETE"})
+NOT_FINAL = frozenset({401, 408, 425, 429, *range(500, 600)})
+Function = str | Callable[..., Any]  # A callable, or its dotted path.
 
 
-def clean(given: object, where: str, rules: Mapping[str, Rule] = RULES) -> dict[str, Any]:
+# Each option is declared once, as Annotated[what type checkers accept, its rule, its default].
+class CommonOptions(TypedDict, total=False):
+    retention: Annotated[timedelta | float, RETENTION, timedelta(days=7)]
+    wait: Annotated[timedelta | float, DURATION, timedelta(0)]
+    database: Annotated[Function | None, TEXT_OR_CALLABLE.or_none(), None]
+    resumable: Annotated[bool, FLAG, False]
+    recover: Annotated[Function | None, CALLABLE.or_none(), None]
+    recover_after: Annotated[timedelta | float, DURATION, timedelta(minutes=15)]
+
+
+class CallOptions(CommonOptions, total=False):
+    key: Annotated[Function, TEXT_OR_CALLABLE, None]
+    scope: Annotated[Function | None, TEXT_OR_CALLABLE.or_none(), None]
+    name: Annotated[str | None, TEXT.or_none(), None]
+    ignore_args: Annotated[Collection[str], TEXT.many(), frozenset()]
+
+
+class HttpOptions(CommonOptions, total=False):
+    header: Annotated[str | None, HEADER.or_none(), "Idempotency-Key"]
+    body_field: Annotated[str | None, TEXT.or_none(), None]
+    required: Annotated[bool, FLAG, False]
+    methods: Annotated[Collection[str], METHOD.many(), WRITES]
+    scope: Annotated[Function | None, CALLABLE.or_none(), None]
+    error_response: Annotated[Function | None, CALLABLE.or_none(), None]
+
+
+class EventOptions(HttpOptions, total=False):
+    event_id: Annotated[Function, CALLABLE, None]
+    verify: Annotated[Function, CALLABLE, None]
+
+
+class ViewOptions(HttpOptions, total=False):
+    key: Annotated[Function | None, CALLABLE.or_none(), None]
+    authorize_replay: Annotated[Function | None, CALLABLE.or_none(), None]
+    ignore_fields: Annotated[Collection[str], TEXT.many(), frozenset()]
+    compare_headers: Annotated[Collection[str], HEADER.many(), frozenset()]
+    rollback_statuses: Annotated[Collection[int], _status(100, 599).many(), NOT_FINAL]
+    commit_client_errors: Annotated[bool, FLAG, False]
+    reuse_status: Annotated[int, _status(400, 499), 422]
+    replay_status: Annotated[int | None, _status(200, 299).or_none(), None]
+    max_response_bytes: Annotated[int, SIZE, 10 * 2**20]
+
+
+class SettingOptions(ViewOptions, total=False):
+    namespace: Annotated[Function, TEXT_OR_CALLABLE, None]
+    encryption_keys: Annotated[list[str], KEYS, ()]
+
+
+@cache
+def _declared(kind: type) -> dict[str, tuple[Rule, Any]]:
+    hints = get_type_hints(kind, include_extras=True)
+    spell = str.upper if kind is SettingOptions else str.lower
+    return {spell(name): hint.__metadata__ for name, hint in hints.items()}
+
+
+def defaults(kind: type) -> Options:
+    return Options(**{name.lower(): default for name, (_, default) in _declared(kind).items()})
+
+
+def clean(given: object, where: str, kind: type = ViewOptions) -> dict[str, Any]:
     """Validate the options given in one place, and return them in their clean form."""
     if not isinstance(given, Mapping):
         raise ImproperlyConfigured(f"{where} must be a dict of options.")
-    cleaned = {}
+    rules, cleaned = _declared(kind), {}
     for name, value in given.items():
         if name not in rules:
             raise ImproperlyConfigured(
                 f"{where} has an unknown option, {name!r}. Choose from: {', '.join(rules)}."
             )
+        rule, _ = rules[name]
         try:
-            cleaned[name] = rules[name].clean(value)
+            cleaned[name.lower()] = rule.clean(value)
         except (ValueError, TypeError, OverflowError):
             # The value stays out of the message: it may be an encryption key.
-            raise ImproperlyConfigured(f"{where}: {name} must be {rules[name].expected}.") from None
+            raise ImproperlyConfigured(f"{where}: {name} must be {rule.expected}.") from None
     return cleaned
 
 
@@ -221,10 +225,10 @@ def describe_retention(retention: timedelta) -> str:
 
 @cache
 def get_settings() -> Settings:
-    given = clean(getattr(settings, "DJANGO_IDEMPOTENCY", {}), "DJANGO_IDEMPOTENCY", SETTING_RULES)
-    values = {name.lower(): value for name, value in given.items()}
-    options = Options(**{name: values.pop(name) for name in RULES if name in values})
-    return Settings(options, **values)
+    given = clean(getattr(settings, "DJANGO_IDEMPOTENCY", {}), "DJANGO_IDEMPOTENCY", SettingOptions)
+    values = vars(defaults(SettingOptions)) | given
+    namespace, encryption_keys = values.pop("namespace"), values.pop("encryption_keys")
+    return Settings(Options(**values), namespace, encryption_keys)
 
 
 @receiver(setting_changed)

@@ -43,7 +43,7 @@ def enqueue(task: Any, /, *args: Any, **kwargs: Any) -> str | None:
 
 def _database_outside_operations() -> str:
     """The usual one, unless the only open transaction is on another."""
-    opened = [each.alias for each in connections.all(True) if compat.open_blocks(each)]
+    opened = [each.alias for each in connections.all(True) if compat.django.open_blocks(each)]
     if len(opened) == 1 and router.allow_migrate_model(opened[0], message_model()):
         return opened[0]
     setting = get_settings().options.database

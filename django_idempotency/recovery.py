@@ -73,7 +73,7 @@ def recover(
     namespace, closed = printable(current_namespace()), 0
     # Another tenant's steps name rows by ids that would find this tenant's.
     for key in [key for key in keys if key.namespace == namespace]:
-        if compat.open_blocks(table_for(key._state.db).connection):
+        if compat.django.open_blocks(table_for(key._state.db).connection):
             raise OperationError("recover() commits as it goes. Call it outside any transaction.")
         try:
             closed += close(key, handler, kept)

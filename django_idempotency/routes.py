@@ -39,7 +39,7 @@ class Endpoint(NamedTuple):
     def of_callback(cls, callback: Any, method: str) -> Endpoint:
         view_class: Any = getattr(callback, "view_class", None) or getattr(callback, "cls", None)
         mounted = getattr(callback, PROTECTION, None)
-        for operation in compat.ninja_operations(callback):
+        for operation in compat.ninja.operations_of(callback):
             if method in operation.methods:
                 return cls(method, operation.view_func, None, operation, mounted)
         if not hasattr(view_class, "http_method_names"):
@@ -85,7 +85,7 @@ class Endpoint(NamedTuple):
     def layers(self) -> Iterator[Any]:
         """The decorators and functions that a request passes through."""
         for function in (*self._dispatches(), *placement.with_delegates(self.view, self.handler)):
-            yield from compat.layers(function)
+            yield from compat.decorators.layers(function)
 
     def _protecting(self) -> list[Guard]:
         """The guard of protect(), if it can go after this view's authentication."""
@@ -115,7 +115,7 @@ class Route(NamedTuple):
         return any(fnmatchcase(name, pattern) for name in (self.name, self.path, self.view_name))
 
     def layers(self) -> list[Any]:
-        return [*compat.layers(self.callback), *self.endpoint.layers()]
+        return [*compat.decorators.layers(self.callback), *self.endpoint.layers()]
 
 
 def write_routes(patterns: Iterable[object] | None = None) -> list[Route]:
@@ -142,7 +142,7 @@ def _walk(patterns: Iterable[object], prefix: str, namespaces: str) -> Iterator[
             yield from _walk(entry.url_patterns, prefix + str(entry.pattern), inner)
         elif isinstance(entry, URLPattern):  # Django's own checks report anything else.
             view_name, methods, callback = entry.lookup_str, list(WRITES), entry.callback
-            if operations := compat.ninja_operations(callback):
+            if operations := compat.ninja.operations_of(callback):
                 # django-ninja repeats a path's pattern for each of its operations, in order.
                 operation = operations[served.count(operations) % len(operations)]
                 served.append(operations)
@@ -150,7 +150,7 @@ def _walk(patterns: Iterable[object], prefix: str, namespaces: str) -> Iterator[
                 methods = [method for method in WRITES if method in operation.methods]
             elif view_name.endswith(".WrappedAPIView"):  # DRF gives that name to every @api_view.
                 view_name = view_name.replace("WrappedAPIView", cast(Any, callback).cls.__name__)
-            elif compat.is_ninja_page(callback):
+            elif compat.ninja.is_own_page(callback):
                 methods = []
             path, name = path_of(prefix, entry), namespaces + (entry.name or "")
             for method in methods:
@@ -164,4 +164,4 @@ def _is_accepted(route: Route) -> bool:
     if getattr(handler, "__func__", None) is getattr(RedirectView, method.lower()):
         # All that it does is call get().
         return getattr(view.get, "__func__", None) is not RedirectView.get
-    return all(compat.allows_method(layer, method) for layer in route.layers())
+    return all(compat.decorators.allows_method(layer, method) for layer in route.layers())

@@ -109,7 +109,7 @@ def _protected(callback: Any, protection: Protection) -> Callable[..., Any]:
         # A schema generator makes an instance of its own from these.
         if any(p.kind is Parameter.VAR_KEYWORD for p in signature(view_class).parameters.values()):
             attributes["initkwargs"] = {**attributes["initkwargs"], PROTECTION: protection}
-    for operation in compat.ninja_operations(callback):
+    for operation in compat.ninja.operations_of(callback):
         _hook_ninja_operation(operation, protection)
     return markcoroutinefunction(view) if iscoroutinefunction(callback) else view
 
@@ -122,7 +122,7 @@ def _hook_drf_view(view_class: Any) -> None:
 
     def initial(view: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         # Take the note away, so that a view which this one calls does not find it.
-        protection = vars(compat.django_request(request)).pop(PROTECTION, None)
+        protection = vars(compat.drf.django_request(request)).pop(PROTECTION, None)
         original = own.__get__(view) if own else super(view_class, view).initial
         outcome = original(request, *args, **kwargs)
         if protection and request.method not in protection.exempt:

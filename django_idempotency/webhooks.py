@@ -1,8 +1,7 @@
 """``once_per_event``: the entrance for webhooks."""
 
-from collections.abc import Callable, Collection
-from datetime import timedelta
-from typing import Any, TypedDict, TypeVar, Unpack
+from collections.abc import Callable
+from typing import Any, TypeVar, Unpack
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseBase
@@ -17,11 +16,12 @@ from django_idempotency.http.guard import Guard, Handler, verdict
 from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.identity import Scope
 from django_idempotency.options import (
-    CALLABLE,
     EVENT_RETENTION,
-    RULES,
+    EventOptions,
     Options,
+    ViewOptions,
     clean,
+    defaults,
     get_settings,
 )
 
@@ -30,23 +30,7 @@ __all__ = ["once_per_event"]
 V = TypeVar("V", bound=Callable[..., Any])
 
 
-class EventOptions(TypedDict, total=False):
-    header: str
-    body_field: str
-    event_id: str | Callable[[Any], object]
-    verify: str | Callable[[Any], object]
-    required: bool
-    methods: Collection[str]
-    scope: str | Callable[[Any], object] | None
-    retention: timedelta | float
-    wait: timedelta | float
-    database: str | Callable[[Any], str] | None
-    error_response: str | Callable[[Any, Any], HttpResponseBase] | None
-    resumable: bool
-
-
-EVENT_RULES = {name: RULES.get(name, CALLABLE) for name in EventOptions.__annotations__}
-EVENT_DEFAULTS = Options(
+EVENT_DEFAULTS = defaults(ViewOptions).replace(
     header=None,
     required=True,
     retention=EVENT_RETENTION,
@@ -61,7 +45,7 @@ def once_per_event(source: str, /, **options: Unpack[EventOptions]) -> Callable[
     The event's id is in a ``header`` or a ``body_field``, or is given by ``event_id(request)``.
     ``verify(request)`` checks the signature before anything else is done.
     """
-    cleaned = clean(options, "@once_per_event", EVENT_RULES)
+    cleaned = clean(options, "@once_per_event", EventOptions)
     if not source or not isinstance(source, str):
         raise ImproperlyConfigured('Name the sender, as in @once_per_event("stripe", ...).')
     if sum(bool(cleaned.get(name)) for name in ("header", "body_field", "event_id")) != 1:
@@ -81,7 +65,7 @@ class EventGuard(Guard):
     def options(self, of_view: dict[str, Any] | None) -> Options:
         # Take only the database from the settings. The rest are meant for the API's own clients.
         inherited: dict[str, Any] = {"database": get_settings().options.database}
-        return EVENT_DEFAULTS._replace(**inherited | self.overrides)
+        return EVENT_DEFAULTS.replace(**inherited | self.overrides)
 
     def applies(self, request: HttpRequest, options: Options) -> bool:
         # A view that relies on verify must not be reached without it, by any method.
@@ -94,7 +78,7 @@ class EventGuard(Guard):
 
     def reads_whole_body(self, exchange: Exchange) -> bool:
         # A webhook reads request.body to check its signature, unless its DRF parser streams.
-        return compat.parser_streams(exchange.request) is not True
+        return compat.drf.parser_streams(exchange.request) is not True
 
     def key(self, exchange: Exchange, body: Body | None, options: Options) -> str | None:
         if exchange.raw.method not in options.methods:

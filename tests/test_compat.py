@@ -29,12 +29,12 @@ from tests.testapp.views import pay
 
 def test_the_blocks_of_a_test_case_are_not_open_blocks(db):
     with (block := transaction.atomic()):
-        assert compat.open_blocks(connection) == [block] != connection.atomic_blocks
+        assert compat.django.open_blocks(connection) == [block] != connection.atomic_blocks
 
 
 def test_a_request_to_roll_back_is_noticed_unless_it_is_for_an_inner_block(db):
     with transaction.atomic():
-        request = compat.RollbackRequest(connection)
+        request = compat.django.RollbackRequest(connection)
         with transaction.atomic():
             transaction.set_rollback(True)
         assert not request.was_made
@@ -47,7 +47,7 @@ def test_a_request_to_roll_back_is_noticed_unless_it_is_for_an_inner_block(db):
 @pytest.mark.vendors("sqlite")
 def test_select_for_update_is_seen_until_the_watch_ends(db):
     seen = []
-    stop = compat.watch_select_for_update(connection, partial(seen.append, "lock"))
+    stop = compat.django.watch_select_for_update(connection, partial(seen.append, "lock"))
     list(Payment.objects.all())
     list(Payment.objects.select_for_update())
     stop()
@@ -57,36 +57,39 @@ def test_select_for_update_is_seen_until_the_watch_ends(db):
 
 def test_non_atomic_requests_is_seen_for_its_database():
     view = transaction.non_atomic_requests(using="other")(lambda request: None)
-    assert [compat.is_non_atomic(view, alias) for alias in ("default", "other")] == [False, True]
+    assert [compat.django.is_non_atomic(view, alias) for alias in ("default", "other")] == [
+        False,
+        True,
+    ]
 
 
 def test_rows_are_deleted_by_one_statement(db, django_assert_num_queries):
     PaymentFactory.create_batch(2)
     with django_assert_num_queries(1):
-        assert compat.delete_rows(Payment.objects.all()) == 2
+        assert compat.django.delete_rows(Payment.objects.all()) == 2
 
 
 def test_the_host_is_not_validated(settings):
     settings.ALLOWED_HOSTS = []
-    assert compat.raw_host(RequestFactory().get("/", HTTP_HOST="a_b")) == "a_b"
+    assert compat.django.raw_host(RequestFactory().get("/", HTTP_HOST="a_b")) == "a_b"
 
 
 def test_a_body_is_a_stream_then_bytes_or_else_used_up():
     request, streamed = (RequestFactory().post("/", b"old", "text/plain") for _ in range(2))
-    assert compat.unread_body(request).read() == b"old"
-    compat.replace_stream(request, io.BytesIO(b"new"))
-    assert request.body == compat.unread_body(request) == b"new"
+    assert compat.django.unread_body(request).read() == b"old"
+    compat.django.replace_stream(request, io.BytesIO(b"new"))
+    assert request.body == compat.django.unread_body(request) == b"new"
     streamed.read(1)
-    assert compat.unread_body(streamed) is None
+    assert compat.django.unread_body(streamed) is None
 
 
 def test_a_parsed_form_is_seen_and_drf_gives_its_data_and_files_apart():
     request = RequestFactory().post("/", {"amount": "1", "scan": io.BytesIO(b"x")})
     wrapped = Request(request, parsers=[MultiPartParser()])
-    assert compat.django_request(wrapped) is request
-    assert not compat.has_parsed_form(request)
-    assert list(map(list, compat.parsed_by_drf(wrapped))) == [["amount"], ["scan"]]
-    assert compat.has_parsed_form(request)
+    assert compat.drf.django_request(wrapped) is request
+    assert not compat.django.has_parsed_form(request)
+    assert list(map(list, compat.drf.parsed_by_drf(wrapped))) == [["amount"], ["scan"]]
+    assert compat.django.has_parsed_form(request)
 
 
 @pytest.mark.parametrize(
@@ -97,21 +100,21 @@ def test_it_is_known_which_of_drfs_parsers_are_held_to_djangos_limit(settings, p
     parser, raw = parser(), RequestFactory().generic("POST", "/", "[1]", parser.media_type)
     parser.parse = lambda stream, *args: {"read": stream.read()}
     request = Request(raw, parsers=[parser])
-    with nullcontext() if compat.parser_streams(request) else pytest.raises(RequestDataTooBig):
+    with nullcontext() if compat.drf.parser_streams(request) else pytest.raises(RequestDataTooBig):
         assert request.data == {"read": b"[1]"}
 
 
 def test_a_hook_waits_for_the_commit_until_a_rollback_drops_it(db):
     with transaction.atomic():
         transaction.on_commit(print)
-        assert compat.is_waiting_for_commit(connection, print)
+        assert compat.django.is_waiting_for_commit(connection, print)
         transaction.set_rollback(True)
-    assert not compat.is_waiting_for_commit(connection, print)
+    assert not compat.django.is_waiting_for_commit(connection, print)
 
 
 def test_sync_calls_go_to_the_executor_that_is_swapped_in():
     async def name_of_thread(executor):
-        compat.swap_sync_executor(executor)
+        compat.asgiref.swap_sync_executor(executor)
         return await sync_to_async(lambda: current_thread().name)()
 
     with ThreadPoolExecutor(1, "ours") as executor:
@@ -120,22 +123,25 @@ def test_sync_calls_go_to_the_executor_that_is_swapped_in():
 
 def test_a_responses_closers_close_its_file():
     file = io.BytesIO()
-    for close in compat.closers(FileResponse(file)):
+    for close in compat.django.closers(FileResponse(file)):
         close()
     assert file.closed
 
 
 def test_layers_are_found_inside_method_decorator_and_api_view():
-    assert require_GET in compat.layers(method_decorator(require_GET)(pay))
-    assert pay in compat.layers(api_view(["POST"])(pay).cls.post)
+    assert require_GET in compat.decorators.layers(method_decorator(require_GET)(pay))
+    assert pay in compat.decorators.layers(api_view(["POST"])(pay).cls.post)
 
 
 def test_a_layer_says_which_methods_it_allows_and_where_it_is_atomic():
     view = require_GET(pay)
-    assert [compat.allows_method(view, method) for method in ("GET", "POST")] == [True, False]
+    assert [compat.decorators.allows_method(view, method) for method in ("GET", "POST")] == [
+        True,
+        False,
+    ]
     atomic = transaction.atomic(using="other")(pay)
     layers = (atomic, transaction.atomic, view)
-    assert list(map(compat.atomic_alias, layers)) == ["other", "default", None]
+    assert list(map(compat.decorators.atomic_alias, layers)) == ["other", "default", None]
 
 
 def test_a_ninja_operation_is_found_behind_its_url_and_its_decorators():
@@ -146,11 +152,14 @@ def test_a_ninja_operation_is_found_behind_its_url_and_its_decorators():
     def view(request, key: str = Header(alias="X-Key")): ...
 
     *pages, route, root = api.urls[0]
-    [operation] = compat.ninja_operations(route.callback)
-    assert compat.ninja_operation_under(operation.run) is operation
-    assert (compat.ninja_header_names(operation), compat.is_registered_with_ninja(view)) == (
+    [operation] = compat.ninja.operations_of(route.callback)
+    assert compat.ninja.operation_under(operation.run) is operation
+    assert (
+        compat.ninja.header_names(operation),
+        compat.ninja.is_registered(view),
+    ) == (
         ["X-Key"],
         True,
     )
-    assert all(compat.is_ninja_page(each.callback) for each in (*pages, root))
-    assert not compat.is_ninja_page(route.callback)
+    assert all(compat.ninja.is_own_page(each.callback) for each in (*pages, root))
+    assert not compat.ninja.is_own_page(route.callback)

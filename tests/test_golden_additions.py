@@ -18,7 +18,7 @@ from django_idempotency.http.scopes import scope_of
 from django_idempotency.messages.for_celery import with_ids
 from django_idempotency.messages.relay import relay
 from django_idempotency.models import IdempotencyKey
-from django_idempotency.options import Options
+from django_idempotency.options import get_settings
 from django_idempotency.recovery import recover
 from tests.testapp.api import is_replay
 
@@ -91,4 +91,7 @@ def test_the_ids_of_callbacks_and_the_scope_of_a_ninja_token_are_as_they_were():
     [callback] = with_ids([{"task": "receipt"}], "parent", "callbacks")
     assert callback["options"]["task_id"] == "1a932ead-ef94-4fed-806b-8e28a2efbc65"
     exchange = SimpleNamespace(caller=lambda: "token")
-    assert scope_of(exchange, Options()) == ("auth", "auth:2fd748ead64b1fe7cda6c0deb853e342")
+    assert scope_of(exchange, get_settings().options) == (
+        "auth",
+        "auth:2fd748ead64b1fe7cda6c0deb853e342",
+    )

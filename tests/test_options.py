@@ -4,16 +4,10 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from django_idempotency import idempotent
-from django_idempotency.options import RULES, Options
-from django_idempotency.views import ViewOptions
 from tests.testapp.api import payments
 from tests.testapp.views import pay
 
 pytestmark = pytest.mark.single
-
-
-def test_every_option_has_a_default_a_rule_and_a_type():
-    assert list(Options._fields) == list(RULES) == list(ViewOptions.__annotations__)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Guarding a function call: what ``once`` and ``IdempotentTask`` share."""
 
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from inspect import BoundArguments, Parameter, signature
 from typing import Any, TypeVar
 
@@ -13,23 +14,15 @@ from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInvalid
 from django_idempotency.formats import arguments, results
 from django_idempotency.identity import NO_SCOPE, Claim, Scope, clean_key, identify
-from django_idempotency.options import RULES, TEXT, TEXT_OR_CALLABLE, Options, clean, get_settings
+from django_idempotency.options import CallOptions, clean, get_settings
 
 T = TypeVar("T")
-
-CALL_RULES = {
-    "key": TEXT_OR_CALLABLE,
-    "scope": TEXT_OR_CALLABLE.or_none(),
-    "name": TEXT.or_none(),
-    "ignore_args": TEXT.many(),
-    **{name: RULES[name] for name in ("retention", "wait", "database", "resumable")},
-}
 
 
 class GuardedCall:
     def __init__(self, function: Callable[..., Any], name: str, given: object) -> None:
         claim.refuse_generator(function, name)
-        self.options = clean(given, f"The idempotency of {name}", CALL_RULES)
+        self.options = clean(given, f"The idempotency of {name}", CallOptions)
         self.name: str = self.options.get("name") or name
         self.signature = signature(function)
         self.templates = {
@@ -94,7 +87,7 @@ class GuardedCall:
             fingerprint,
             self._database(bound),
             self.options.get("retention", get_settings().options.retention),
-            self.options.get("wait", Options().wait),
+            self.options.get("wait", timedelta(0)),
             self.options.get("resumable", False),
         )
 

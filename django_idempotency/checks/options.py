@@ -19,7 +19,7 @@ from django_idempotency.routes import Route
 
 def check_setting() -> Iterator[CheckMessage]:
     options, namespace = get_settings().options, get_settings().namespace
-    yield from _check_paths([*options, namespace], SETTING)
+    yield from _check_paths([*vars(options).values(), namespace], SETTING)
     yield from _check_alias(options, SETTING)
     try:
         encryption.ciphers()
@@ -43,7 +43,7 @@ def check_route(route: Route) -> Iterator[CheckMessage]:
     # Skip the options that come from the setting. A fault in one is reported once, for the
     # setting, and not again for every view.
     inherited = get_settings().options
-    own = [value for value in options if value not in inherited]
+    own = [value for name, value in vars(options).items() if value != getattr(inherited, name)]
     own += [getattr(endpoint.guard, name, None) for name in ("event_id", "verify")]
     yield from _check_paths(own, where)
     if options.database != inherited.database:
@@ -102,7 +102,7 @@ def _check_alias(options: Options, where: str) -> Iterator[CheckMessage]:
 
 
 def _check_resumable(route: Route, options: Options) -> Iterator[CheckMessage]:
-    wrapped_in = set(filter(None, map(compat.atomic_alias, route.layers())))
+    wrapped_in = set(filter(None, map(compat.decorators.atomic_alias, route.layers())))
     # A callable chooses the database for each request, so assume that it may choose one of these.
     if wrapped_in and (
         callable(options.database) or (options.database or write_alias()) in wrapped_in
@@ -110,7 +110,9 @@ def _check_resumable(route: Route, options: Options) -> Iterator[CheckMessage]:
         text = "The steps of this resumable view cannot commit inside transaction.atomic."
         yield message("E007", text, route.view_name)
     for alias, database in connections.settings.items():
-        is_atomic = database["ATOMIC_REQUESTS"] and not compat.is_non_atomic(route.callback, alias)
+        is_atomic = database["ATOMIC_REQUESTS"] and not compat.django.is_non_atomic(
+            route.callback, alias
+        )
         if is_atomic and iscoroutinefunction(route.callback):
             text = f"This async resumable view cannot run under the ATOMIC_REQUESTS of {alias!r}."
             yield message("E008", text, route.view_name)

@@ -72,14 +72,14 @@ class _Bridge(Executor):
         finally:
             _bridge.reset(token)
             for task_name, connection in self.uncommitted.items():
-                if not compat.is_waiting_for_commit(connection, self.uncommitted.clear):
+                if not compat.django.is_waiting_for_commit(connection, self.uncommitted.clear):
                     warn_once(ROLLED_BACK, task_name)
                 elif outer:  # An operation further out may still roll the write back.
                     outer.uncommitted[task_name] = connection
 
     def run_work(self, work: Callable[[], Awaitable[T]]) -> T:
         async def on_the_loop() -> T:
-            self.claims_thread = compat.swap_sync_executor(self)
+            self.claims_thread = compat.asgiref.swap_sync_executor(self)
             self.work_task = asyncio.current_task()
             self.can_take_calls.set()
             try:

@@ -22,7 +22,7 @@ class Effects:
     def __enter__(self) -> Self:
         # First in the list, because Django's execute_wrapper() removes whichever is last.
         self.connection.execute_wrappers.insert(0, self._see)
-        self._stop_watching = compat.watch_select_for_update(self.connection, self._see_lock)
+        self._stop_watching = compat.django.watch_select_for_update(self.connection, self._see_lock)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -35,7 +35,9 @@ class Effects:
         In a ``TestCase`` they do not: nothing commits there, so those of earlier requests remain.
         """
         earlier = self.hold.table.traces()
-        is_test = len(self.connection.atomic_blocks) > len(compat.open_blocks(self.connection))
+        is_test = len(self.connection.atomic_blocks) > len(
+            compat.django.open_blocks(self.connection)
+        )
         self._earlier = {trace for trace in earlier if is_test or trace.kind == "write"}
         # These may be the session's, which outlast a commit. Only the commit shows which they are.
         self.advisory_locks = {trace for trace in earlier if trace.kind == "advisory"}

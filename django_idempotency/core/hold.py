@@ -32,7 +32,7 @@ class Hold:
 
     def __enter__(self) -> Hold:
         self.table.hold(self.claim.identity.id)
-        self._rollback = compat.RollbackRequest(self.connection)
+        self._rollback = compat.django.RollbackRequest(self.connection)
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -103,7 +103,7 @@ class Hold:
 
     def blocks_to_commit(self) -> list[Atomic]:
         """The blocks that a commit must leave, outermost first. Empty if we may not commit."""
-        blocks = compat.open_blocks(self.connection)
+        blocks = compat.django.open_blocks(self.connection)
         is_ours = (
             blocks[-1:] == [self._block]
             and len(blocks) <= 1 + self.claim.in_request_transaction

@@ -33,6 +33,12 @@ def current_operation() -> Operation:
     return operation
 
 
+def keyed_database() -> str | None:
+    """The alias of the running operation, if there is one and it holds a key."""
+    operation = _current.get(None)
+    return operation._database() if operation and operation._holds_key else None
+
+
 def current_database() -> str | None:
     """The alias of the running operation, if there is one."""
     operation = _current.get(None)
@@ -42,7 +48,7 @@ def current_database() -> str | None:
 class Operation:
     """One attempt at an operation. Get it from ``current_operation()``."""
 
-    _is_running = _in_step = False
+    _is_running = _holds_key = _in_step = False
     _step_names: tuple[str, ...] = ()
 
     def __init__(
@@ -58,10 +64,10 @@ class Operation:
 
     def __enter__(self) -> None:
         self._token = _current.set(self)
-        self._is_running = True
+        self._is_running, self._holds_key = True, self._id is not None
 
     def __exit__(self, *exception: object) -> None:
-        self._is_running = False
+        self._is_running = self._holds_key = False
         _current.reset(self._token)
 
     def derive_key(self, name: str) -> str:

@@ -78,7 +78,7 @@ class PostgreSQLTable(Table):
             return super().look_again(claim, failure)
         # The row changed after the caller's transaction took its snapshot, and only a new
         # transaction can see that. A request's can be replaced, as its view has not begun.
-        if claim.in_request_transaction and len(compat.open_blocks(self.connection)) == 1:
+        if claim.in_request_transaction and len(compat.django.open_blocks(self.connection)) == 1:
             with self._between_transactions(self.settings(())):
                 pass
             return super().look_again(claim, failure)
@@ -148,7 +148,7 @@ class PostgreSQLTable(Table):
     @contextmanager
     def _between_transactions(self, settings: Settings) -> Iterator[None]:
         """Commit the request's transaction, if there is one, and afterwards begin another."""
-        blocks = compat.open_blocks(self.connection)
+        blocks = compat.django.open_blocks(self.connection)
         for block in blocks:
             with suppress(OperationalError):  # At SERIALIZABLE, the commit may lose a race.
                 block.__exit__(None, None, None)

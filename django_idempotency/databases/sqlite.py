@@ -23,7 +23,7 @@ BUSY, LOCKED, READ_ONLY = 5, 6, 8
 class SQLiteTable(Table):
     def look(self, identity: Identity, now: datetime) -> Row | None:
         must_write_first = (
-            compat.open_blocks(self.connection)
+            compat.django.open_blocks(self.connection)
             and self.connection.transaction_mode not in ("IMMEDIATE", "EXCLUSIVE")
             and not self.held
         )
@@ -52,7 +52,7 @@ class SQLiteTable(Table):
         return execute(*args)
 
     def delete_batch(self, expired: QuerySet[Any], limit: int, now: datetime) -> int:
-        return compat.delete_rows(self.keys().filter(id__in=expired.values("id")[:limit]))
+        return compat.django.delete_rows(self.keys().filter(id__in=expired.values("id")[:limit]))
 
     @contextmanager
     def upkeep(self) -> Iterator[None]:

@@ -147,7 +147,7 @@ class Table:
     def discard(self, identity: Identity) -> None:
         """Delete the locked row. If the work has set a role that may not, it stays, and is free."""
         with suppress(ProgrammingError), transaction.atomic(using=self.connection.alias):
-            compat.delete_rows(self.keys().filter(id=identity.id))
+            compat.django.delete_rows(self.keys().filter(id=identity.id))
 
     def has_room_for(self, value: bytes | str) -> bool:
         """Whether ``save`` can write a result or a journal of this size."""

@@ -54,7 +54,13 @@ def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes | C
     if query := request.META.get("QUERY_STRING"):
         raw = query.encode("latin-1" if hasattr(request, "environ") else "utf-8")  # WSGI or ASGI.
         fields = _fields(parse_form(raw, None), ignored)
-    head = "request", request.method, _host_name(compat.raw_host(request)), request.path, fields
+    head = (
+        "request",
+        request.method,
+        _host_name(compat.django.raw_host(request)),
+        request.path,
+        fields,
+    )
     if body.type == "unread":
         return cache(lambda: digest(*head, _body(body.value(), ignored)))
     return digest(*head, _body(body, ignored))

@@ -38,7 +38,7 @@ DEFAULT_TYPES = ("text/plain", FORM, "")
 def read_body(exchange: Exchange, key_field: str | None, of_any_type: bool = False) -> Body:
     """With ``of_any_type``, an object that has ``key_field`` is JSON whatever its type says."""
     request = exchange.raw
-    if (source := compat.unread_body(request)) is None:
+    if (source := compat.django.unread_body(request)) is None:
         return _already_parsed(exchange)
     stream, size = streams.rewindable(request, source)
     media_type, charset = request.content_type or "", request.encoding
@@ -72,7 +72,7 @@ def is_json(request: HttpRequest) -> bool:
 
 def refuse_if_too_large(request: HttpRequest) -> None:
     """Raise Django's own error for a body over its limit, which costs nothing."""
-    if request.content_type != MULTIPART and (source := compat.unread_body(request)):
+    if request.content_type != MULTIPART and (source := compat.django.unread_body(request)):
         streams.rewindable(request, source)  # This notices a body that ends early.
         _ = request.body
 

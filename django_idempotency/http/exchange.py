@@ -71,7 +71,9 @@ class Exchange:
 
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
         """The data and files, for when something has already used up the request's stream."""
-        if self.raw.content_type == "multipart/form-data" and compat.has_parsed_form(self.raw):
+        if self.raw.content_type == "multipart/form-data" and compat.django.has_parsed_form(
+            self.raw
+        ):
             return self.raw.POST, self.raw.FILES
         return None
 
@@ -87,11 +89,11 @@ class APIExchange(Exchange):
     """For a DRF view. It imports nothing of DRF, so ``@idempotent`` works with or without it."""
 
     def __init__(self, request: Any) -> None:
-        self.request, self.raw = request, compat.django_request(request)
+        self.request, self.raw = request, compat.drf.django_request(request)
         self.view = (request.parser_context or {}).get("view")
 
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
-        return super().parsed_body() or compat.parsed_by_drf(self.request)
+        return super().parsed_body() or compat.drf.parsed_by_drf(self.request)
 
     def handle(self, error: Exception) -> HttpResponseBase:
         return cast(HttpResponseBase, self.view.handle_exception(error))

@@ -56,7 +56,7 @@ class Guard:
         """The guard's own options, over the view's, over the setting."""
         options = get_settings().options
         if of_view or self.overrides:
-            options = options._replace(**(of_view or {}) | self.overrides)
+            options = options.replace(**(of_view or {}) | self.overrides)
         if not (options.header or options.body_field or options.key):
             raise ImproperlyConfigured(
                 "An idempotency key needs a header or a body_field, or a key callable."
@@ -110,7 +110,7 @@ class Guard:
 
     def reads_whole_body(self, exchange: Exchange) -> bool:
         """Whether the view gets at its body by ``request.body``, so that Django's limit applies."""
-        return compat.parser_streams(exchange.request) is False
+        return compat.drf.parser_streams(exchange.request) is False
 
     def body_to_search(self, exchange: Exchange, options: Options) -> Body | None:
         # For a key callable too, which may use up the stream that the fingerprint needs.
@@ -125,7 +125,7 @@ class Guard:
         request, key = exchange.raw, None
         if body and self.is_from_form(request):
             # A browser may add a header of its own, which is new for each submission.
-            key = keys.find_key(request, body, options._replace(header=None))
+            key = keys.find_key(request, body, options.replace(header=None))
         key = key or keys.find_key(request, body, options)
         if key is None and options.key:
             key = keys.from_callable(options.key, exchange.request, KeyInvalid)
@@ -138,7 +138,7 @@ class Guard:
         if (
             self.scopes_by_caller
             and type(exchange) is Exchange
-            and compat.is_for_ninja(exchange.raw)
+            and compat.ninja.serves(exchange.raw)
         ):
             raise ImproperlyConfigured(f"{exchange.route}: {BEFORE_NINJA}.")
         return scope_of(exchange, options)

@@ -38,7 +38,7 @@ class NinjaExchange(Exchange):
     def respond(self, returned: object) -> HttpResponseBase:
         # A view sets headers on the response that it asks for as an argument.
         response = self.arguments.get(self.operation.signature.response_arg)
-        return compat.ninja_response(self.operation, self.request, returned, response)
+        return compat.ninja.to_response(self.operation, self.request, returned, response)
 
     def handle(self, error: Exception) -> HttpResponseBase:
         return cast(HttpResponseBase, self.operation.api.on_exception(self.request, error))
@@ -46,7 +46,7 @@ class NinjaExchange(Exchange):
 
 def prepare(guard: Guard, operation: Any, is_exempt: bool = False) -> None:
     """Called once for an operation that has this guard."""
-    compat.decorate_ninja_run(operation, partial(_noting_operation, operation))
+    compat.ninja.decorate_run(operation, partial(_noting_operation, operation))
     options = guard.options(None)
     if is_exempt or not options.methods.intersection(operation.methods):
         return
@@ -57,7 +57,7 @@ def prepare(guard: Guard, operation: Any, is_exempt: bool = False) -> None:
     }
     responses |= extra.get("responses", {})
     extra["responses"] = {str(status): each for status, each in responses.items()}
-    own = compat.ninja_header_names(operation)
+    own = compat.ninja.header_names(operation)
     extra = schema.describe(extra, options, guard.kind == "event", schema.PROBLEM, own)
     extra["responses"] = {int(s) if s.isdigit() else s: r for s, r in extra["responses"].items()}
     operation.openapi_extra = extra
@@ -65,7 +65,7 @@ def prepare(guard: Guard, operation: Any, is_exempt: bool = False) -> None:
 
 def _noting_operation(original: Any, run: Any) -> Callable[..., Any]:
     # ninja copies a router's operations for each API that has it, and decorates each copy anew.
-    operation = compat.ninja_operation_under(run) or original
+    operation = compat.ninja.operation_under(run) or original
 
     @wraps(run)
     def wrapper(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:

@@ -67,7 +67,7 @@ def own_guard(operation: Any) -> Guard | None:
 
 
 def guards_on(*functions: Any) -> list[Guard]:
-    layers = (layer for function in functions for layer in compat.layers(function))
+    layers = (layer for function in functions for layer in compat.decorators.layers(function))
     return [guard for layer in layers if (guard := getattr(layer, GUARD, None))]
 
 

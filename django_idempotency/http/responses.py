@@ -30,7 +30,7 @@ def capture(response: Any, limit: int, request: object = None) -> Result:
     if body is None or len(body) > limit:
         return Result(stored.NOT_KEPT, response.status_code)
     headers = [header for header in response.items() if header[0].lower() != "set-cookie"]
-    if nonce := compat.used_csp_nonce(request):
+    if nonce := compat.django.used_csp_nonce(request):
         headers.append((NONCE_HEADER, nonce))
     payload = stored.dump(str(response.reason_phrase), headers, body)
     return Result(payload, response.status_code, fallback=stored.NOT_KEPT)
@@ -52,7 +52,7 @@ def rebuild(
         if name != NONCE_HEADER:
             response[name] = value
         elif request:  # The middleware will now allow the scripts of the stored page.
-            compat.set_csp_nonce(request, value)
+            compat.django.set_csp_nonce(request, value)
     return response
 
 
@@ -64,12 +64,14 @@ def _streamed_body(response: Any, limit: int) -> bytes | None:
     # The stream runs to its end now, into a file, even if it is too large to keep: its writes
     # belong in the transaction, and a database cursor behind it would not survive the commit.
     spool = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
-    compat.closers(response).append(spool.close)
+    compat.django.closers(response).append(spool.close)
     chunks, most = response.streaming_content, max(limit, DRAIN_LIMIT)
     try:
         (async_to_sync(_adrain) if response.is_async else _drain)(chunks, spool, most)
     except BaseException:
-        for close in compat.closers(response):  # Nobody will send this response and close it.
+        for close in compat.django.closers(
+            response
+        ):  # Nobody will send this response and close it.
             close()
         raise
     size = spool.tell()

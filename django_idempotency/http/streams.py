@@ -26,7 +26,7 @@ def rewindable(request: HttpRequest, stream: Any) -> tuple[Any, int]:
     # says that it can, but cannot rewind a socket.
     elif not isinstance(getattr(stream, "raw", stream), (SpooledTemporaryFile, BytesIO, _Recorder)):
         stream = BufferedReader(_Recorder(request, stream, size))
-    compat.replace_stream(request, stream)
+    compat.django.replace_stream(request, stream)
     size = stream.seek(0, SEEK_END)
     stream.seek(0)
     return stream, size

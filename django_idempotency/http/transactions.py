@@ -31,7 +31,7 @@ def is_atomic_request(request: HttpRequest, database: str) -> bool:
     return bool(
         connections.settings.get(database, {}).get("ATOMIC_REQUESTS")
         and request.resolver_match
-        and not compat.is_non_atomic(request.resolver_match.func, database)
+        and not compat.django.is_non_atomic(request.resolver_match.func, database)
     )
 
 

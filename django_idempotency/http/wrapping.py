@@ -45,9 +45,9 @@ def _decorate(guard: Guard, function: V) -> V:
         fix = "Decorate its post() method, or use IdempotencyMixin on a DRF view"
     elif hasattr(function, "view_class") or hasattr(function, "cls"):
         fix = "It would run before authentication. Put it under @api_view, or on the handler"
-    elif compat.is_registered_with_ninja(function):
+    elif compat.ninja.is_registered(function):
         fix = "django-ninja has registered the function already. Put it under @api.post()"
-    elif compat.ninja_operation_under(function) and guard.scopes_by_caller:
+    elif compat.ninja.operation_under(function) and guard.scopes_by_caller:
         fix = BEFORE_NINJA
     elif hasattr(function, "login_url"):
         fix = "A replay would skip the permission check. Put it under @login_required and the like"
@@ -99,7 +99,7 @@ def _wrap(guard: Guard, function: Any, view: object) -> Any:
     chosen = wraps(function)(async_wrapper if iscoroutinefunction(function) else wrapper)
     setattr(chosen, GUARD, guard)
     if view is None:
-        compat.offer_to_ninja(chosen, partial(ninja.prepare, guard))
+        compat.ninja.on_registration(chosen, partial(ninja.prepare, guard))
     return chosen
 
 

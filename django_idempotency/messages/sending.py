@@ -73,7 +73,7 @@ def send(message: Any, alias: str, patience: Callable[[], float], **if_failed: o
         text = printable(f"{type(error).__name__}: {error}"[:1000])
         row.update(attempts=message.attempts + 1, last_error=text, **if_failed)
         return False
-    compat.delete_rows(row)
+    compat.django.delete_rows(row)
     return True
 
 

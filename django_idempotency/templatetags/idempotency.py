@@ -36,7 +36,7 @@ def idempotency_key(context: template.Context, name: str = FIELD) -> str:
     # script would do harm: a browser turns the history entry that it changes into a GET.
     if getattr(request, "method", None) != "GET":
         return field
-    nonce = compat.csp_nonce(request)
+    nonce = compat.django.csp_nonce(request)
     attribute = format_html(' nonce="{}"', nonce) if nonce else ""
     return format_html("{}<script{}>{}</script>", field, attribute, mark_safe(KEEP_KEY))
 

@@ -63,7 +63,7 @@ def _drop(response: Any, cookies_before: dict[str, Any]) -> bool:
         del response.client.cookies[name]
         if name in cookies_before:
             response.client.cookies[name] = cookies_before[name]
-    for close in compat.closers(response):
+    for close in compat.django.closers(response):
         close()
     return True
 
@@ -119,7 +119,7 @@ def _with_key(
     exchange = APIExchange(initialize(request)) if initialize else Exchange(request)
     try:
         body = guard.body_to_search(exchange, options)
-        if guard.key(exchange, body, options._replace(required=False)) is not None:
+        if guard.key(exchange, body, options.replace(required=False)) is not None:
             return call
     except Exception:  # The test sends a bad key or body on purpose. The view will say so.
         return call

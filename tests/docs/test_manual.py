@@ -15,8 +15,7 @@ from django.dispatch import Signal
 from docutils.core import publish_doctree
 from docutils.nodes import reference
 
-from django_idempotency import checks, exceptions, options, probe, signals, testing, webhooks
-from django_idempotency.calls.guard import CALL_RULES
+from django_idempotency import checks, exceptions, options, probe, signals, testing
 from django_idempotency.core.operation import Operation
 from django_idempotency.http import errors, responses
 from tests.docs.manual import DOCS, README, ROOT, examples
@@ -53,9 +52,9 @@ def test_the_readme_needs_no_sphinx_and_links_to_every_page():
 @pytest.mark.parametrize(
     ("title", "rules"),
     [
-        ("Options of views", options.RULES),
-        ("Functions and tasks", CALL_RULES),
-        ("Webhooks", webhooks.EVENT_RULES),
+        ("Options of views", options.ViewOptions.__annotations__),
+        ("Functions and tasks", options.CallOptions.__annotations__),
+        ("Webhooks", options.EventOptions.__annotations__),
         ("System checks", checks.HINTS),
     ],
 )
@@ -64,8 +63,10 @@ def test_the_reference_lists_exactly_the_options_and_checks(title, rules):
 
 
 def test_the_reference_lists_the_settings_that_are_not_options():
-    others = options.SETTING_RULES.keys() - map(str.upper, options.RULES)
-    assert set(re.findall(r"^``(\w+)``$", section("Settings"), re.MULTILINE)) == others
+    others = options.SettingOptions.__annotations__.keys() - options.ViewOptions.__annotations__
+    assert set(re.findall(r"^``(\w+)``$", section("Settings"), re.MULTILINE)) == set(
+        map(str.upper, others)
+    )
 
 
 def test_the_reference_lists_exactly_the_exceptions_with_their_statuses_and_codes():

@@ -1,0 +1,111 @@
+"""Django's private names."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any
+
+from django.db import transaction
+
+
+def open_blocks(connection: Any) -> list[transaction.Atomic]:
+    """The open atomic blocks, outermost first, without those that isolate a ``TestCase``."""
+    return [block for block in connection.atomic_blocks if not block._from_testcase]
+
+
+class RollbackRequest:
+    """Notes whether the innermost atomic block was asked to roll back, from now on.
+
+    Django sets one flag for ``set_rollback(True)`` and for an exception that leaves
+    ``atomic(savepoint=False)``. The first is a dry run, and the second loses writes. No driver
+    can tell them apart, as neither reaches the database, so this listens for the call itself.
+    """
+
+    was_made = False
+
+    def __init__(self, connection: Any) -> None:
+        self.connection, self.depth = connection, len(connection.savepoint_ids)
+        self.original, connection.set_rollback = connection.set_rollback, self
+
+    def __call__(self, rollback: bool) -> None:
+        self.original(rollback)
+        if not any(self.connection.savepoint_ids[self.depth :]):  # Or it is for an inner block.
+            self.was_made = rollback
+
+    def stop_listening(self) -> None:
+        del self.connection.set_rollback
+        if self.connection.set_rollback != self.original:  # An outer operation is listening too.
+            self.connection.set_rollback = self.original
+
+
+def watch_select_for_update(connection: Any, see: Callable[[], None]) -> Callable[[], None]:
+    """Call ``see`` for each ``select_for_update()`` on SQLite, until the result is called.
+
+    Django leaves the clause out of the SQL there. Its one trace is that the compiler tests a flag.
+    """
+    features, flag = connection.features, connection.features.has_select_for_update
+
+    class Flag:
+        def __bool__(self) -> bool:
+            see()
+            return bool(flag)
+
+    if connection.vendor == "sqlite":
+        features.has_select_for_update = Flag()
+    return partial(setattr, features, "has_select_for_update", flag)
+
+
+def is_non_atomic(view: object, alias: str) -> bool:
+    """Whether ``non_atomic_requests`` exempts the view from ATOMIC_REQUESTS on this database."""
+    return alias in getattr(view, "_non_atomic_requests", ())
+
+
+def delete_rows(queryset: Any) -> int:
+    """One DELETE statement. ``delete()`` would load every row if a project listens for signals."""
+    return int(queryset._raw_delete(queryset.db))
+
+
+def raw_host(request: Any) -> str:
+    """``get_host()`` without its validation, which could refuse what the view would accept."""
+    return str(request._get_raw_host())
+
+
+def unread_body(request: Any) -> bytes | IO[bytes] | None:
+    """The bytes if Django has cached them, or the stream. ``None`` if the stream is used up."""
+    if hasattr(request, "_body"):
+        return bytes(request._body)
+    return None if request._read_started else getattr(request, "_stream", b"")
+
+
+def replace_stream(request: Any, stream: IO[bytes]) -> None:
+    """Give the view a copy of the body, in place of the stream that we have read."""
+    request._stream = stream
+
+
+def has_parsed_form(request: Any) -> bool:
+    """Whether ``request.POST`` and ``request.FILES`` are ready without reading the stream."""
+    return hasattr(request, "_files")
+
+
+def csp_nonce(request: object) -> str:
+    """The nonce of django-csp or Django 6, or else nothing. Asking for it puts it in the policy."""
+    return str(getattr(request, "csp_nonce", getattr(request, "_csp_nonce", "")))
+
+
+def used_csp_nonce(request: object) -> str | None:
+    """The nonce, if the page has asked for it. Until then it is false."""
+    nonce = getattr(request, "_csp_nonce", None)
+    return str(nonce) if nonce else None
+
+
+def set_csp_nonce(request: Any, nonce: str) -> None:
+    request._csp_nonce = nonce
+
+
+def closers(response: Any) -> list[Callable[[], object]]:
+    """What ``response.close()`` calls. That method would also end the request, by a signal."""
+    return response._resource_closers  # type: ignore[no-any-return]
+
+
+def is_waiting_for_commit(connection: Any, hook: Callable[[], object]) -> bool:
+    """Whether an ``on_commit`` hook has neither run nor been dropped by a rollback."""
+    return any(waiting == hook for _, waiting, _ in connection.run_on_commit)

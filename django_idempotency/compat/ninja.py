@@ -1,0 +1,66 @@
+"""django-ninja's private names. This does not import it."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from inspect import signature
+from typing import Any
+
+from django.http import HttpResponseBase
+
+from django_idempotency.compat.decorators import captured, layers
+
+
+def operations_of(callback: Any) -> list[Any]:
+    """The django-ninja operations that a URL pattern's view serves. It has them in a closure."""
+    views = (captured(layer, "PathView.get_view.").get("self") for layer in layers(callback))
+    return next((view.operations for view in views if view), [])
+
+
+def serves(request: Any) -> bool:
+    match = request.resolver_match
+    return bool(match) and getattr(match.func, "__module__", "") == "ninja.operation"
+
+
+def is_own_page(callback: Any) -> bool:
+    """Whether this is django-ninja's schema, docs or root page, none of which writes."""
+    return any(
+        getattr(each, "__module__", "") == "ninja.openapi.views" for each in layers(callback)
+    )
+
+
+def operation_under(run: Any) -> Any:
+    """The operation, if this is its ``run()``, which is what ``decorate_view`` decorates."""
+    owners = (getattr(layer, "__self__", None) for layer in layers(run))
+    return next((owner for owner in owners if hasattr(owner, "_result_to_response")), None)
+
+
+def is_registered(function: object) -> bool:
+    return hasattr(function, "_ninja_operation")
+
+
+def on_registration(wrapper: Any, prepare: Callable[[Any], None]) -> None:
+    """Have django-ninja call ``prepare`` with the operation, if it makes one of this function."""
+    earlier = getattr(wrapper, "_ninja_contribute_to_operation", [])
+    wrapper._ninja_contribute_to_operation = [prepare, *earlier]
+    if "ninja" in sys.modules:  # It would look for the names of string annotations in our module.
+        with suppress(Exception):
+            wrapper.__signature__ = signature(wrapper, eval_str=True)
+
+
+def decorate_run(operation: Any, decorator: Callable[[Any], Any]) -> None:
+    """What ``decorate_view`` does, which lasts when ninja copies the operation."""
+    operation.run = decorator(operation.run)
+    operation._run_decorators = [*getattr(operation, "_run_decorators", ()), decorator]
+
+
+def to_response(operation: Any, request: Any, value: object, response: Any) -> HttpResponseBase:
+    """Put what a view returned through its response schema."""
+    response = response or operation.api.create_temporal_response(request)
+    return operation._result_to_response(request, value, response)  # type: ignore[no-any-return]
+
+
+def header_names(operation: Any) -> list[str]:
+    """The headers that the operation's function declares as parameters."""
+    headers = (model for model in operation.models if model.__ninja_param_source__ == "header")
+    return [name for model in headers for name in model.__ninja_flatten_map__]
