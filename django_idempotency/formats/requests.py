@@ -50,20 +50,20 @@ class Body(NamedTuple):
 
 def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes | Callable[[], bytes]:
     """For an unread body, this gives a function to call when the fingerprint is needed."""
-    fields = []
-    if query := request.META.get("QUERY_STRING"):
-        raw = query.encode("latin-1" if hasattr(request, "environ") else "utf-8")  # WSGI or ASGI.
-        fields = _fields(parse_form(raw, None), ignored)
-    head = (
-        "request",
-        request.method,
-        _host_name(compat.django.raw_host(request)),
-        request.path,
-        fields,
-    )
+    head = "request", request.method, _host(request), request.path, _query(request, ignored)
     if body.type == "unread":
         return cache(lambda: digest(*head, _body(body.value(), ignored)))
     return digest(*head, _body(body, ignored))
+
+
+def body_digest(body: Body) -> str:
+    """The body alone, as the fingerprint sees it."""
+    return digest(_body(body.value() if body.type == "unread" else body, ())).hex()
+
+
+def address_digest(request: Any) -> str:
+    """The host name and the query alone, as the fingerprint sees them."""
+    return digest(_host(request), _query(request, ())).hex()
 
 
 def parse_form(raw: bytes, encoding: str | None, max_fields: int | None = None) -> Fields:
@@ -84,6 +84,17 @@ def _unquote(raw: bytes, encoding: str | None) -> str:
         pieces = (piece.replace(b"\\", b"\\\\").replace(b"%", b"\\x") for piece in pieces)
         raw = b"".join(piece.decode("unicode_escape").encode("latin-1") for piece in pieces)
     return raw.decode(encoding or "utf-8", "surrogateescape")  # Invalid bytes stay distinct.
+
+
+def _query(request: Any, ignored: Collection[str]) -> list[Any]:
+    if not (query := request.META.get("QUERY_STRING")):
+        return []
+    raw = query.encode("latin-1" if hasattr(request, "environ") else "utf-8")  # WSGI or ASGI.
+    return _fields(parse_form(raw, None), ignored)
+
+
+def _host(request: Any) -> str:
+    return _host_name(compat.django.raw_host(request))
 
 
 @lru_cache(maxsize=128)
