@@ -25,8 +25,10 @@ BEGIN
   IF NOT is_serializable OR current_setting('transaction_read_only') = 'on' THEN
     SELECT * INTO k FROM django_idempotency_key WHERE id = key_id;
     IF k.completed_at IS NOT NULL AND k.expires_at > moment THEN
-      RETURN json_build_array(json_build_array(encode(k.fingerprint, 'hex'), k.status, encode(k.result, 'hex'),
-    k.completed_at, k.expires_at, k.steps, k.created_at), is_serializable, NULL);
+      RETURN json_build_array(
+        json_build_array(encode(k.fingerprint, 'hex'), k.status, encode(k.result, 'hex'),
+                         k.completed_at, k.expires_at, k.steps, k.created_at),
+        is_serializable, NULL);
     END IF;
   END IF;
 
@@ -40,8 +42,10 @@ BEGIN
           date_trunc('hour', moment) + interval '1 day')
   ON CONFLICT (id) DO UPDATE SET kind = t.kind RETURNING t.*, t.ctid AS place INTO k;
   unused := set_config('lock_timeout', timeout, true);
-  IF k.completed_at IS NOT NULL OR k.steps <> '' THEN stored := json_build_array(encode(k.fingerprint, 'hex'), k.status, encode(k.result, 'hex'),
-    k.completed_at, k.expires_at, k.steps, k.created_at); END IF;
+  IF k.completed_at IS NOT NULL OR k.steps <> '' THEN
+    stored := json_build_array(encode(k.fingerprint, 'hex'), k.status, encode(k.result, 'hex'),
+                               k.completed_at, k.expires_at, k.steps, k.created_at);
+  END IF;
 
   -- Saving must work even if the work goes on to change its role or its search_path.
   RETURN json_build_array(stored, is_serializable, ARRAY[
