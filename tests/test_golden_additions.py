@@ -15,10 +15,10 @@ from django.test import RequestFactory
 
 from django_idempotency import current_operation, idempotent
 from django_idempotency.http.scopes import scope_of
-from django_idempotency.messages.for_celery import with_ids
-from django_idempotency.messages.relay import relay
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.options import get_settings
+from django_idempotency.outbox.for_celery import with_ids
+from django_idempotency.outbox.relay import relay
 from django_idempotency.recovery import recover
 from tests.testapp.api import is_replay
 

@@ -17,11 +17,10 @@ from django.http import HttpResponse
 
 from django_idempotency import current_operation, idempotent, once
 from django_idempotency.exceptions import UnsupportedValue
-from django_idempotency.messages import courier, sending
-from django_idempotency.messages import relay as relaying
-from django_idempotency.messages.relay import relay
 from django_idempotency.models import IdempotencyKey, OutboxMessage
-from django_idempotency.outbox import enqueue
+from django_idempotency.outbox import courier, enqueue, sending
+from django_idempotency.outbox import relay as relaying
+from django_idempotency.outbox.relay import relay
 from django_idempotency.recovery import recover
 from django_idempotency.tasks import IdempotentTask, relay_outbox
 from tests.factories import PaymentFactory

@@ -12,8 +12,8 @@ from django.db import connection, transaction
 from redis import Redis
 
 from benchmarks.project.models import Payment
-from django_idempotency.messages.relay import relay
 from django_idempotency.outbox import enqueue
+from django_idempotency.outbox.relay import relay
 
 app = Celery("benchmark")
 

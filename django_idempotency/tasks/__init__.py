@@ -3,7 +3,7 @@
 from celery import shared_task
 
 from django_idempotency.core.purge import purge
-from django_idempotency.messages.relay import relay
+from django_idempotency.outbox.relay import relay
 from django_idempotency.tasks.base import IdempotentTask
 
 __all__ = ["IdempotentTask", "purge_expired_keys", "relay_outbox"]
@@ -12,7 +12,10 @@ __all__ = ["IdempotentTask", "purge_expired_keys", "relay_outbox"]
 @shared_task(name="django_idempotency.tasks.purge_expired_keys")
 def purge_expired_keys() -> int:
     """Delete expired keys on every database that holds any, and return how many."""
-    return purge().deleted
+    try:
+        return purge().deleted
+    finally:
+        relay()  # A project that has scheduled only the purge must not lose tasks.
 
 
 @shared_task(name="django_idempotency.tasks.relay_outbox")

@@ -17,7 +17,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django_idempotency.calls.guard import GuardedCall
 from django_idempotency.exceptions import IdempotencyError, KeyInFlight
 from django_idempotency.formats.digests import uuid_of
-from django_idempotency.messages.for_celery import MAPS
+from django_idempotency.outbox.for_celery import MAPS
 from django_idempotency.tasks.canvas import fix_ids, stop_counting
 
 # How long a delivery that finds its key in flight stays away, in seconds.

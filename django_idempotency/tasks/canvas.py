@@ -9,7 +9,7 @@ from typing import Any
 from django.apps import apps
 from django.db import router, transaction
 
-from django_idempotency.messages.for_celery import with_ids
+from django_idempotency.outbox.for_celery import with_ids
 
 
 def fix_ids(request: Any) -> None:

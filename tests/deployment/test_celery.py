@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 
-from django_idempotency.messages.for_celery import with_ids
+from django_idempotency.outbox.for_celery import with_ids
 from tests.deployment.queues import Queue
 from tests.deployment.sites import Site
 from tests.support import servers

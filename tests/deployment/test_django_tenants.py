@@ -87,7 +87,7 @@ from celery.signals import before_task_publish
 from django.db import connection, transaction
 from django_tenants.utils import schema_context
 from django_idempotency import current_operation, once
-from django_idempotency.messages.relay import relay
+from django_idempotency.outbox.relay import relay
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.outbox import enqueue
 from django_idempotency.recovery import recover

@@ -10,9 +10,9 @@ from django.tasks.backends.dummy import DummyBackend
 
 from django_idempotency import idempotent, once
 from django_idempotency.exceptions import UnsupportedValue
-from django_idempotency.messages.relay import relay
 from django_idempotency.models import OutboxMessage
 from django_idempotency.outbox import enqueue
+from django_idempotency.outbox.relay import relay
 from tests.factories import PaymentFactory
 from tests.testapp.api import payments
 from tests.testapp.models import Payment

@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from django_idempotency.messages.relay import relay
 from django_idempotency.models import OutboxMessage
 from django_idempotency.outbox import enqueue
+from django_idempotency.outbox.relay import relay
 from tests.proof import books, stage, work
 from tests.proof.entrances import send
 from tests.proof.marks import purges

@@ -11,7 +11,7 @@ from accounting import ledger
 from accounting.models import Charge, Invoice, Order
 from accounting.tasks import recover_checkouts
 from demo.client import Client
-from django_idempotency.messages.relay import relay
+from django_idempotency.outbox.relay import relay
 from tests.proof.points import at_every_point
 from tests.proof.workers import Died, Worker, die
 from tests.sample.factories import CheckoutBody, TokenFactory

@@ -12,8 +12,8 @@ from django.db.models import Count
 from accounting import ledger
 from accounting.api.serializers import InvoiceSerializer
 from accounting.models import Invoice, JournalEntry
-from django_idempotency.messages.relay import relay
 from django_idempotency.models import IdempotencyKey
+from django_idempotency.outbox.relay import relay
 from tests.sample.factories import TokenFactory
 from tests.sample.soak import CLIENTS, Soak
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from django_idempotency.messages.relay import relay
+from django_idempotency.outbox.relay import relay
 
 
 class Command(BaseCommand):

@@ -14,15 +14,15 @@ from django_idempotency.databases import message_model
 from django_idempotency.exceptions import UnsupportedValue
 from django_idempotency.formats import encryption
 from django_idempotency.identity import printable
-from django_idempotency.messages.courier import courier
+from django_idempotency.outbox.courier import courier
 
 # How long a response waits for the broker, in seconds. After that the relay has the message.
 PATIENCE = 2
 
 # Each has pack() and unpack(). They are imported on use, because Celery is optional.
 MODULES = {
-    "celery": "django_idempotency.messages.for_celery",
-    "django.tasks": "django_idempotency.messages.for_django",
+    "celery": "django_idempotency.outbox.for_celery",
+    "django.tasks": "django_idempotency.outbox.for_django",
 }
 TASK_CLASSES = {
     ("celery.app.task", "Task"): "celery",

@@ -12,8 +12,8 @@ from django_idempotency.core.operation import current_database
 from django_idempotency.databases import message_model, write_alias
 from django_idempotency.formats import encryption
 from django_idempotency.identity import current_namespace, printable
-from django_idempotency.messages import sending
 from django_idempotency.options import get_settings
+from django_idempotency.outbox import sending
 
 __all__ = ["enqueue"]
 
