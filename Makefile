@@ -1,15 +1,11 @@
 # Each target sets up an environment of its own. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: test exhaustive demo soak bench docs lint matrix clean
+.PHONY: test demo soak bench docs lint matrix clean
 
 # ARGS="sqlite pgbouncer -- -k replay" narrows it; ARGS=--help lists the runs.
 test: .venv-test/ready
 	.venv-test/bin/python -m tests.run $(ARGS)
-
-# Every combination on every set-up, of which "test" takes a part.
-exhaustive: .venv-test/ready
-	.venv-test/bin/python -m tests.run --exhaustive $(ARGS)
 
 # On SQLite, or on the server that DATABASE_URL names.
 demo: .venv-demo/ready

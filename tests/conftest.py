@@ -12,8 +12,12 @@ from tests.support.programs import Unavailable, is_ci
 # It has settings of its own: pytest tests/sample --ds=tests.sample.settings
 collect_ignore = ["sample"]
 if django.VERSION < (6, 0):
-    collect_ignore.append("django6")
-pytest_plugins = ["tests.support.selection", "tests.testapp.fixtures"]
+    collect_ignore += ["outbox/test_django_tasks.py", "views/test_csp.py"]
+pytest_plugins = [
+    "tests.support.concurrency.fixtures",
+    "tests.support.selection",
+    "tests.testapp.fixtures",
+]
 
 
 def pytest_configure():

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.matrix import RUNS
+from tests.support.matrix import MORE_RUNS, RUNS
 from tests.support.programs import Unavailable, is_ci
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -31,9 +31,9 @@ class Report(NamedTuple):
 
 
 class Runner:
-    def __init__(self, arguments, is_exhaustive):
+    def __init__(self, arguments, is_all):
         self.arguments = arguments
-        self.is_exhaustive = is_exhaustive
+        self.is_all = is_all
         self.children = []
         self.is_interrupted = False
 
@@ -61,7 +61,9 @@ class Runner:
         with tempfile.TemporaryDirectory(prefix="pytest-") as directory:
             results, log = Path(directory, "results.xml"), Path(directory, "log")
             options = ["-q", f"--junitxml={results}", f"--basetemp={Path(directory, 'tmp')}"]
-            options += [f"--run={run.name}", *(["--exhaustive"] if self.is_exhaustive else [])]
+            options += ["--all"] if self.is_all else []
+            if not run.name.endswith("postgresql"):
+                options += ["-m", "database_layer or vendors or drivers"]
             with log.open("wb") as output:
                 child = subprocess.Popen(
                     [sys.executable, "-m", "pytest", *options, *run.arguments, *self.arguments],
@@ -100,12 +102,12 @@ def summary(counts):
 
 
 def parse(argv):
-    names = [run.name for run in RUNS]
+    names = [run.name for run in RUNS + MORE_RUNS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: {', '.join(names)}")
     # One more than two cores, because a run spends part of its time waiting for locks and servers.
     parser.add_argument("--jobs", type=int, default=3, help="runs at a time (default: 3)")
-    parser.add_argument("--exhaustive", action="store_true", help="every case on every set-up")
+    parser.add_argument("--all", action="store_true", help="every case on every set-up")
     parser.add_argument("--verbose", action="store_true", help="show passing runs' output too")
     split = argv.index("--") if "--" in argv else len(argv)
     options = parser.parse_args(argv[:split])
@@ -116,8 +118,9 @@ def parse(argv):
 
 def main(argv):
     options, arguments = parse(argv)
-    runs = [run for run in RUNS if run.name in options.runs or not options.runs]
-    runner = Runner(arguments, options.exhaustive)
+    runs = [run for run in RUNS + MORE_RUNS if run.name in options.runs]
+    runs = runs or RUNS + (MORE_RUNS if options.all else [])
+    runner = Runner(arguments, options.all)
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, runner.interrupt)
     total, notes = Counter(), []

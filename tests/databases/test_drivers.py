@@ -9,12 +9,12 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from django.db import connection
 
-from tests.proof.marks import commits
-from tests.proof.workers import Worker
+from tests.support.concurrency.marks import commits
+from tests.support.concurrency.workers import Worker
 from tests.support.databases import configured_url, url_of
 from tests.support.drivers import DEFAULTS, NAMES, driver
 
-pytestmark = commits
+pytestmark = [pytest.mark.database_layer, commits]
 
 SCRIPT = f"import django; django.setup(); import {__name__} as test; print(test.connected_driver())"
 

@@ -10,12 +10,12 @@ from django_idempotency import current_operation, idempotent, once
 from django_idempotency.databases import table
 from django_idempotency.exceptions import UnsupportedValue
 from tests.factories import PaymentFactory
-from tests.proof.books import query
+from tests.support.concurrency.books import query
 from tests.support.drivers import driver
 from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.fixtures import COMMITS
 
-pytestmark = COMMITS
+pytestmark = [pytest.mark.database_layer, COMMITS]
 
 
 @pytest.fixture

@@ -9,11 +9,13 @@ from django.test.utils import CaptureQueriesContext
 
 from django_idempotency import idempotent, once
 from django_idempotency.databases.statements import is_write
-from tests.proof import books
-from tests.proof.workers import disconnect
+from tests.support.concurrency import books
+from tests.support.concurrency.workers import disconnect
 from tests.testapp.api import is_replay, payments
 from tests.testapp.fixtures import COMMITS
 from tests.testapp.views import pay
+
+pytestmark = pytest.mark.database_layer
 
 TRANSACTION_CONTROL = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE", "ROLLBACK")
 
@@ -142,7 +144,6 @@ def test_the_callers_lock_timeout_holds_during_the_work_and_after_it():
     connection.close()
 
 
-@pytest.mark.single
 @pytest.mark.parametrize(
     ("sql", "expected"),
     [

@@ -8,8 +8,6 @@ import pytest
 from tests.docs.manual import DOCS, README, commands, examples
 from tests.support import servers
 
-pytestmark = pytest.mark.single
-
 PAGES = Path(__file__).with_name("pages")
 SETTINGS = "mysite/settings.py"
 

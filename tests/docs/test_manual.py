@@ -20,8 +20,6 @@ from django_idempotency.core.operation import Operation
 from django_idempotency.http import errors, responses
 from tests.docs.manual import DOCS, README, ROOT, examples
 
-pytestmark = pytest.mark.single
-
 REFERENCE = (DOCS / "reference.rst").read_text()
 DOCUMENTED = re.findall(r"py:(?:class|data|decorator|function):: ([\w.]+)", REFERENCE)
 ENTRANCES = ["admin", "drf", "forms", "openapi", "outbox"]

@@ -2,13 +2,9 @@
 
 import json
 
-import pytest
-
 from tests.docs.manual import README, commands, examples
 from tests.support.processes import Process, free_port, is_listening
 from tests.support.programs import program
-
-pytestmark = pytest.mark.single
 
 EXPIRE = """
 from django.utils import timezone

@@ -12,8 +12,6 @@ import pytest
 
 from tests.support.programs import Unavailable, program
 
-pytestmark = pytest.mark.single
-
 ROOT = Path(__file__).resolve().parents[2]
 
 

@@ -13,8 +13,6 @@ from tests.sample.factories import UserFactory
 from tests.support.processes import wait_until
 from tests.support.programs import program
 
-pytestmark = pytest.mark.single
-
 
 class Browser:
     def __init__(self, driver, url):

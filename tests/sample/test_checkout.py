@@ -12,9 +12,9 @@ from accounting.models import Charge, Invoice, Order
 from accounting.tasks import recover_checkouts
 from demo.client import Client
 from django_idempotency.outbox.relay import relay
-from tests.proof.points import at_every_point
-from tests.proof.workers import Died, Worker, die
 from tests.sample.factories import CheckoutBody, TokenFactory
+from tests.support.concurrency.points import at_every_point
+from tests.support.concurrency.workers import Died, Worker, die
 from tests.support.processes import wait_until
 
 pytestmark = [
@@ -25,9 +25,6 @@ pytestmark = [
 ]
 
 BODY = CheckoutBody(net_amount=10000)
-
-# On the other databases, the quick run has the shorter sweeps of tests/proof.
-long_sweep = pytest.mark.exhaustive(but_on=["postgresql"])
 
 
 def check_out(token, body=BODY):
@@ -97,7 +94,6 @@ def assert_bought_once(token, provider, answer):
     provider.payments.clear()
 
 
-@long_sweep
 def test_killed_at_any_point_it_ends_with_one_order_charge_and_invoice(provider, token):
     assert_bought_once(token, provider, check_out(token.key))
     for number in count(1):
@@ -131,7 +127,6 @@ def race(duplicate, token, number):
     return points, answers
 
 
-@long_sweep
 def test_with_a_duplicate_at_any_point_it_ends_with_one_order_charge_and_invoice(provider):
     outcomes = set()
     with Worker() as duplicate:

@@ -25,7 +25,6 @@ def test_no_migration_is_missing(db):
     call_command("makemigrations", "--check", "--dry-run")
 
 
-@pytest.mark.single
 def test_the_audit_finds_every_write_protected_but_the_admin_and_the_login(capsys):
     call_command(
         "idempotency_audit", "--fail-on-unprotected", "--exclude=admin:*", "--exclude=log*"
@@ -33,7 +32,6 @@ def test_the_audit_finds_every_write_protected_but_the_admin_and_the_login(capsy
     assert "7 required, 0 optional, 0 exempt, 0 unprotected" in capsys.readouterr().out
 
 
-@pytest.mark.single
 def test_beat_schedules_the_upkeep_and_only_tasks_that_exist():
     celery_app.loader.import_default_modules()
     scheduled = {entry["task"] for entry in celery_app.conf.beat_schedule.values()}
@@ -43,7 +41,6 @@ def test_beat_schedules_the_upkeep_and_only_tasks_that_exist():
     assert scheduled <= celery_app.tasks.keys()
 
 
-@pytest.mark.single
 def test_the_schema_is_valid_and_every_write_shows_the_key(client, tmp_path):
     call_command("spectacular", "--validate", "--fail-on-warn", f"--file={tmp_path / 'schema'}")
     paths = client.get("/api/schema/?format=json").json()["paths"]
@@ -54,7 +51,6 @@ def test_the_schema_is_valid_and_every_write_shows_the_key(client, tmp_path):
         assert {"201", "409", "422"} <= write["responses"].keys()
 
 
-@pytest.mark.single
 def test_each_example_in_the_api_docs_is_accepted_and_the_errors_are_described(api, provider):
     paths = api.get("/api/schema/?format=json").json()["paths"]
     for url, write in ((url, path["post"]) for url, path in paths.items() if "post" in path):
@@ -66,7 +62,6 @@ def test_each_example_in_the_api_docs_is_accepted_and_the_errors_are_described(a
     assert "same idempotency key" in outage["description"]
 
 
-@pytest.mark.single
 def test_the_admin_shows_keys_and_books_and_cannot_change_the_books(client, api, provider):
     api.post("/api/checkout/", CheckoutBody(), format="json", headers={"Idempotency-Key": "cart-7"})
     PayoutFactory()
@@ -84,7 +79,7 @@ def test_the_admin_shows_keys_and_books_and_cannot_change_the_books(client, api,
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.exhaustive(but_on=["postgresql"])  # CI also runs "make demo" on both.
+@pytest.mark.slow  # CI also runs "make demo" itself.
 @pytest.mark.vendors("sqlite", "postgresql")
 def test_the_demo_can_be_run_twice_on_one_database(transactional_db, environment):
     for _ in range(2):

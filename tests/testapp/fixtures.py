@@ -2,7 +2,7 @@ from types import ModuleType
 
 import pytest
 from django.db import connections
-from django.urls import re_path
+from django.urls import path, re_path
 
 from django_idempotency.core.reports import warn_once
 
@@ -34,6 +34,19 @@ def serve(settings):
         return Api(**client_options)
 
     return serve
+
+
+@pytest.fixture
+def urlconf(settings):
+    """Make these patterns the URLconf, and give them back. A bare view is served at /it/."""
+
+    def urlconf(*entries):
+        urls = ModuleType("urls")
+        urls.urlpatterns = [path("it/", entry) if callable(entry) else entry for entry in entries]
+        settings.ROOT_URLCONF = urls
+        return urls.urlpatterns
+
+    return urlconf
 
 
 def _enter(request, monkeypatch):

@@ -1,0 +1,104 @@
+"""Support's round through the admin, in Chromium. It leaves screenshots in pytest's tmp_path."""
+
+import os
+
+import pytest
+from django.contrib import admin
+from django.http import JsonResponse
+from django.urls import path
+from pytest_django.live_server_helper import LiveServer
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+from django_idempotency import idempotent
+from django_idempotency.models import IdempotencyKey
+from tests.admin.factories import HalfwayKeyFactory, KeyFactory, staff
+from tests.factories import PaymentFactory
+from tests.support.programs import program
+from tests.testapp.models import Payment
+
+pytestmark = [pytest.mark.django_db(transaction=True, databases="__all__")]
+
+MARKUP = "<img src=x onerror=document.title=1>"
+
+
+@idempotent(scope=lambda request: "acme")
+def pay_out(request):
+    return JsonResponse({"id": PaymentFactory().pk, "memo": MARKUP, "scan": "A" * 5000}, status=201)
+
+
+@pytest.fixture
+def live_server(transactional_db):
+    # pytest-django's own may start before the test database is a file. Its threads would then
+    # share one SQLite connection, and closing that under another thread crashes Python.
+    server = LiveServer("127.0.0.1")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = str(program("chromium"))
+    for flag in (
+        "headless",
+        "disable-dev-shm-usage",
+        "disable-background-networking",
+        "window-size=1400,1800",
+    ):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(str(program("chromedriver")))) as driver:
+        yield driver
+
+
+def test_support_finds_a_key_reads_it_and_deletes_it(
+    live_server, browser, client, urlconf, tmp_path
+):
+    urlconf(path("admin/", admin.site.urls), path("payouts/", pay_out))
+    KeyFactory.create_batch(3), KeyFactory(key="x" * 255)
+    HalfwayKeyFactory(key=MARKUP)
+    elsewhere = KeyFactory.build_batch(501, scope="globex")
+    IdempotencyKey.objects.using("other").bulk_create(elsewhere)
+    client.post("/payouts/", headers={"Idempotency-Key": "payout:8821"})
+    client.force_login(staff("view_idempotencykey", "view_stored_result", "delete_idempotencykey"))
+
+    def find(selector):
+        return browser.find_element(By.CSS_SELECTOR, selector)
+
+    def follow(selector, screenshot):
+        browser.execute_script("window.isOldPage = true")
+        find(selector).click()
+        is_loaded = "return !window.isOldPage && document.readyState == 'complete'"
+        WebDriverWait(browser, 60, 0.05).until(lambda _: browser.execute_script(is_loaded))
+        browser.save_screenshot(tmp_path / f"{screenshot}.png")
+        assert not browser.find_elements(By.CSS_SELECTOR, "img[src=x]")
+        return find("#content").text
+
+    browser.get(f"{live_server.url}/admin/login/")
+    browser.add_cookie({"name": "sessionid", "value": client.session.session_key})
+    browser.get(f"{live_server.url}/admin/")
+    assert MARKUP in follow(".model-idempotencykey th a", "list")
+    assert find("#result_list").size["width"] <= find("#changelist").size["width"]
+
+    find("#searchbar").send_keys("payout:8821")
+    assert "1 result" in follow("#changelist-search [type=submit]", "search")
+    detail = follow(".field-key a", "detail")
+    assert all(text in detail for text in ("Finished", "POST /payouts/", MARKUP, "Cut short"))
+    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+    assert "can run again" in follow(".deletelink", "delete")
+    follow("#content [type=submit]", "deleted")
+    client.post("/payouts/", headers={"Idempotency-Key": "payout:8821"})
+    assert Payment.objects.count() == 2
+
+    follow(".model-idempotencykey th a", "all")
+    assert "may be more keys" in follow("a[href='?database=other']", "other")
+    assert "globex" in follow(".field-key a", "other-detail")
+    follow(".closelink", "other-again")
+    find(".action-select").click()
+    Select(find("[name=action]")).select_by_value("delete_selected")
+    assert "can run again" in follow("[name=index]", "delete-selected")
+    follow("#content [type=submit]", "deleted-selected")
+    assert IdempotencyKey.objects.using("other").count() == 500

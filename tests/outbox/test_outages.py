@@ -1,0 +1,113 @@
+"""The outbox and IdempotentTask under a real worker, while Redis or the database is down."""
+
+import signal
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from tests.support import servers
+from tests.support.deployment.queues import Queue
+from tests.support.deployment.sites import Site
+
+RELAY = {"task": "django_idempotency.tasks.relay_outbox", "schedule": 0.5}
+CHORD = """
+from celery import chord
+from tests.support.deployment.project.worker import app
+
+pytestmark = pytest.mark.usefixtures("own_connections")
+header = [app.signature("pay", task_id=name) for name in ("first", "second")]
+result = chord(header, app.signature("record", ["body"], task_id="body")).apply_async()
+"""
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    with ExitStack() as stack:
+        broker, database = map(stack.enter_context, (servers.redis(), servers.postgresql()))
+        site = Site(
+            tmp_path_factory.mktemp("outages"),
+            DATABASES={"default": database.url},
+            MORE_APPS=["django_celery_results"],
+            CELERY_BROKER_URL=broker.url,
+            CELERY_RESULT_BACKEND="django-db",
+            CELERY_BEAT_SCHEDULE={"relay": RELAY},
+        )
+        site.manage("migrate")
+        stack.enter_context(site.serving())
+        queue = stack.enter_context(Queue.running(site, broker.url))
+        yield SimpleNamespace(broker=broker, database=database, site=site, queue=queue)
+
+
+def post(stage, key, **headers):
+    return stage.site.post(key, headers, path="/receipts/")
+
+
+def waiting(stage):
+    return stage.site.column("SELECT last_error FROM django_idempotency_outbox")
+
+
+def assert_each_took_effect_once(stage, key, response):
+    assert response.status_code == 201
+    for task_id in response.json()["tasks"]:
+        assert stage.queue.outcome(task_id)["state"] == "SUCCESS"
+    stage.queue.worker.wait_until(lambda: not waiting(stage), "an empty outbox")
+    assert stage.queue.records(key) == 3
+
+
+def test_messages_go_right_after_the_commit(stage):
+    assert_each_took_effect_once(stage, "sent", post(stage, "sent"))
+
+
+def test_beat_sends_what_a_killed_worker_left(stage):
+    with pytest.raises(requests.ConnectionError):
+        post(stage, "killed", **{"X-Die": "1"})
+    retry = post(stage, "killed")
+    assert (retry.headers["Idempotent-Replayed"], waiting(stage)) == ("true", [""] * 3)
+    with stage.queue.start_beat():
+        assert_each_took_effect_once(stage, "killed", retry)
+
+
+def test_a_frozen_broker_does_not_hold_the_response(stage):
+    stage.broker.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        response = post(stage, "frozen")  # It is thawed only after the answer.
+        assert waiting(stage) == ["TimeoutError: The broker has not answered."] * 3
+    finally:
+        stage.broker.process.popen.send_signal(signal.SIGCONT)
+    assert "Sent 3 " in stage.site.manage("idempotency_relay")
+    assert_each_took_effect_once(stage, "frozen", response)
+
+
+def test_a_stopped_broker_loses_nothing(stage):
+    stage.queue.worker.stop(signal.SIGKILL)
+    stage.broker.stop()
+    response = post(stage, "stopped")
+    assert len(list(filter(None, waiting(stage)))) == 3
+    stage.broker.start()
+    stage.queue.start_worker()
+    with stage.queue.start_beat():
+        assert_each_took_effect_once(stage, "stopped", response)
+
+
+def test_a_replay_does_not_count_a_chord_down(stage):
+    queue = stage.queue
+    stage.site.manage("shell", "-c", CHORD)
+    queue.next("first", "written"), queue.next("second", "written")
+    queue.redeliver("first")
+    queue.order("first", "finish")
+    assert queue.outcome("first") == queue.outcome("first")
+    assert queue.records("body") == 0
+    queue.order("second", "finish")
+    assert (queue.outcome("body")["state"], queue.records("body")) == ("SUCCESS", 1)
+
+
+def test_autoretry_for_outlasts_a_database_that_is_down_at_the_claim(stage):
+    stage.database.stop()
+    task_id = stage.queue.send("pay-through-an-outage", ignore_result=True)
+    assert stage.queue.next(task_id, "ended")["state"] == "RETRY"
+    stage.database.start()
+    stage.queue.next(task_id, "written")
+    stage.queue.order(task_id, "finish")
+    assert [stage.queue.outcome(task_id)["result"]] == stage.queue.payments(task_id)

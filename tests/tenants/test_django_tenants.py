@@ -1,0 +1,136 @@
+"""django-tenants: a schema for each tenant, and one table of keys in the public schema."""
+
+import re
+
+import pytest
+
+from tests.support import servers
+from tests.support.deployment.sites import KEYS, Site, assert_replays
+
+SHARED_APPS = ["django_tenants", "tests.support.deployment.tenants", "django_idempotency"]
+TENANT_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "tests.testapp"]
+CREATE_TENANTS = """
+from django.contrib.auth.models import User
+from tests.support.deployment.tenants.models import Tenant
+
+for name in ("north", "south"):
+    tenant = Tenant.objects.create(schema_name=name)
+    tenant.domains.create(domain=f"{name}.localhost")
+    with tenant:
+        User.objects.create_user(name, password="secret")
+"""
+BY_SCHEMA = {"NAMESPACE": "tests.support.deployment.project.routing.schema_name"}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with servers.postgresql() as server:
+        yield server
+
+
+def tenant_site(directory, server, setting):
+    return Site(
+        directory,
+        DATABASES={"default": server.url},
+        DATABASE_ENGINE="django_tenants.postgresql_backend",
+        DATABASE_ROUTERS=["django_tenants.routers.TenantSyncRouter"],
+        MIDDLEWARE=["django_tenants.middleware.main.TenantMainMiddleware"],
+        INSTALLED_APPS=SHARED_APPS + TENANT_APPS,
+        SHARED_APPS=SHARED_APPS,
+        TENANT_APPS=TENANT_APPS,
+        TENANT_MODEL="tenants.Tenant",
+        TENANT_DOMAIN_MODEL="tenants.Domain",
+        DJANGO_IDEMPOTENCY=setting,
+    )
+
+
+@pytest.fixture
+def site(tmp_path, server):
+    site = tenant_site(tmp_path, server, BY_SCHEMA)
+    site.manage("migrate_schemas", "--shared", "--run-syncdb")
+    site.manage("shell", "--command", CREATE_TENANTS)
+    with site.serving():
+        yield site
+
+
+@pytest.mark.parametrize(
+    ("setting", "ids"), [({}, ["W007"]), ({"NAMESPACE": "eu"}, ["W007"]), (BY_SCHEMA, [])]
+)
+def test_a_check_asks_for_a_namespace_for_each_tenant(tmp_path, server, setting, ids):
+    output = tenant_site(tmp_path, server, setting).manage("check")
+    assert re.findall(r"\(django_idempotency\.(\w+)\)", output) == ids
+
+
+def test_two_tenants_user_1_with_one_key_are_two_operations(site):
+    def pay(tenant):
+        host = {"Host": f"{tenant}.localhost"}
+        return site.post("key", host, path="/user-payments/", auth=(tenant, "secret"))
+
+    firsts = {tenant: pay(tenant) for tenant in ("north", "south")}
+
+    for tenant, first in firsts.items():
+        assert first.json() == {"user": 1, "name": tenant}
+        assert_replays(first, pay(tenant))
+        assert site.column(f"SELECT reference FROM {tenant}.testapp_payment") == [tenant]
+    assert site.column(f"SELECT namespace FROM public.{KEYS} ORDER BY 1") == ["north", "south"]
+
+    site.expire("key")
+    assert "Deleted 2 " in site.manage("idempotency_purge")
+    assert site.stored_keys() == []
+
+
+ENQUEUE_AND_RECOVER = """
+from celery import Celery
+from celery.signals import before_task_publish
+from django.db import connection, transaction
+from django_tenants.utils import schema_context
+from django_idempotency import current_operation, once
+from django_idempotency.outbox.relay import relay
+from django_idempotency.models import IdempotencyKey
+from django_idempotency.outbox import enqueue
+from django_idempotency.recovery import recover
+from tests.testapp.models import Payment
+
+pytestmark = pytest.mark.usefixtures("own_connections")
+
+def note(body, **kwargs):
+    print("sent", body[0], "from", connection.schema_name)
+
+@once(key="checkout", resumable=True)
+def check_out():
+    current_operation().step("order", Payment.objects.create, reference=connection.schema_name)
+    raise ConnectionError
+
+def settle(operation):
+    enqueue(app.signature("receipt"), operation.results["order"].reference)
+    connection.run_on_commit.clear()  # As if the process had died just after the commit.
+
+app = Celery(broker="memory://")
+before_task_publish.connect(note)
+for name in ("north", "south"):
+    with schema_context(name):
+        try:
+            check_out()
+        except ConnectionError:
+            pass
+for name in ("public", "north", "south"):
+    with schema_context(name):
+        print(name, "closed", recover(IdempotencyKey.objects.halfway(), settle))
+relay()
+"""
+
+
+def test_recovery_and_the_relay_act_in_each_tenants_schema(tmp_path):
+    with servers.postgresql() as server:
+        site = tenant_site(tmp_path, server, BY_SCHEMA)
+        site.manage("migrate_schemas", "--shared", "--run-syncdb")
+        site.manage("shell", "--command", CREATE_TENANTS)
+        (tmp_path / "script.py").write_text(ENQUEUE_AND_RECOVER)
+        run = f"import runpy; runpy.run_path({str(tmp_path / 'script.py')!r})"
+        assert site.manage("shell", "-v0", "--command", run).splitlines()[:5] == [
+            "public closed 0",
+            "north closed 1",
+            "south closed 1",
+            "sent ['north'] from north",
+            "sent ['south'] from south",
+        ]

@@ -1,0 +1,136 @@
+"""Workers of an earlier release and of this one, on one database."""
+
+from functools import partial
+from itertools import count
+
+import pytest
+from django.conf import settings
+from django.db import connection
+
+from django_idempotency.models import IdempotencyKey
+from tests.support.concurrency import books, settling, stage
+from tests.support.concurrency.entrances import (
+    FAILED,
+    IN_FLIGHT,
+    RAN,
+    REPLAYED,
+    REUSED,
+    outcomes,
+    send,
+    send_and_pause,
+)
+from tests.support.concurrency.marks import commits, staged
+from tests.support.concurrency.workers import Crowd, Worker
+from tests.upgrading import release
+
+# 6a335ea does not work on psycopg2.
+pytestmark = [pytest.mark.slow, staged, commits, pytest.mark.drivers(but=["psycopg2"])]
+
+
+@pytest.fixture(scope="module", params=release.COMMITS)
+def archive(request, tmp_path_factory):
+    return release.export(request.param, tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module")
+def released(archive):
+    worker = Worker.__new__(Worker)
+    with release.start(worker, archive) as process, worker.pipe:
+        yield worker
+        process.kill()
+
+
+@pytest.fixture
+def workers(released, archive, fork, configure, atomic):
+    """An old worker and a new one."""
+
+    def make(**sqlite_options):
+        configure(atomic, **(sqlite_options if connection.vendor == "sqlite" else {}))
+        source = released.call(release.configure, connection.settings_dict, settings.PROOF_STAGE)
+        assert source.startswith(str(archive))
+        return {"old": released, "new": fork()}
+
+    yield make
+    released.call(release.configure, {}, None)  # It lets go of the database.
+
+
+each_way = pytest.mark.parametrize(("one", "other"), [("old", "new"), ("new", "old")])
+
+
+@each_way
+def test_each_replays_what_the_other_stored_and_resumes_what_it_began(workers, one, other):
+    one, other = map(workers().get, (one, other))
+    for entrance in ("drf", "form", "webhook", "once", "task"):
+        first = one.call(send, entrance, entrance)
+        assert (first.outcome, other.call(send, entrance, entrance).outcome) == (RAN, REPLAYED)
+        assert books.effects(entrance) == [("payment", first.ticket)]
+
+    assert one.call(send, "checkout", cues="fail").outcome == FAILED
+    assert other.call(send, "checkout", amount=11).outcome == REUSED
+    assert other.call(send, "checkout").outcome == RAN
+    assert books.parts() == ["order", "charge", "invoice"]
+    assert stage.count("K charged") == 1
+
+
+def test_the_row_of_an_old_workers_failed_attempt_is_free_for_any_payload(workers, atomic):
+    old, new = workers().values()
+    assert old.call(send, "view", cues="fail").outcome == FAILED
+    if not atomic and connection.vendor != "sqlite" and not books.keeps_a_snapshot():
+        assert IdempotencyKey.objects.get().completed_at is None
+
+    second = new.call(send, "view", amount=11)
+
+    assert old.call(send, "view", amount=11) == second._replace(outcome=REPLAYED)
+    assert books.effects() == [("payment", second.ticket)]
+
+
+@each_way
+@pytest.mark.parametrize("entrance", ["view", "checkout"])
+def test_wherever_one_is_when_the_other_arrives_the_work_is_done_once(
+    workers, one, other, entrance
+):
+    # On SQLite the second would queue for the write lock.
+    paused, intruder = map(workers(timeout=0, transaction_mode=None).get, (one, other))
+    seen = set()
+    for point in count():
+        key = f"K{point}"
+        paused.start(send_and_pause, entrance, key, point)
+        stage.wait_until(lambda key=key: stage.count(key) or paused.has_answered(), "a pause")
+        if not stage.count(key):
+            break
+        answers = [intruder.call(send, entrance, key)]
+        stage.release(key)
+        answers.append(paused.result())
+        where = stage.notes("paused")[-1], answers
+        assert sorted(outcomes(answers)) in ([IN_FLIGHT, RAN], [RAN, REPLAYED]), where
+        assert books.parts(key) == books.parts_of_one_run(entrance), where
+        seen.add(answers[0].outcome)
+
+    assert paused.result().outcome == RAN
+    assert seen >= {RAN, IN_FLIGHT}
+
+
+def test_crowds_of_both_race_for_the_same_keys_and_each_runs_once(workers):
+    keys = [f"K{number}" for number in range(15)]
+
+    batches = Crowd(list(workers().values()), [partial(release.send_each, keys)] * 6).results()
+
+    answers = [each for batch in batches for each in batch]
+    assert {answer.outcome for _, answer in answers} <= {RAN, REPLAYED, IN_FLIGHT}, answers
+    for key in keys:
+        (ticket,) = {answer.ticket for sent, answer in answers if sent == key} - {None}
+        assert books.effects(key) == [("payment", ticket)]
+    assert stage.count("ran") == len(keys)
+
+
+def test_an_old_workers_steps_are_recovered_and_it_never_resumes_them_afterwards(workers):
+    old, new = workers().values()
+    for key in ("finish", "undo", "crash"):
+        assert old.call(send, "checkout", key, cues="fail").outcome == FAILED
+
+    closed = [new.call(settling.recover_one, key, key) for key in ("finish", "undo", "crash")]
+
+    assert closed == [1, 1, 0]
+    retries = [old.call(send, "checkout", key) for key in ("finish", "undo", "crash")]
+    assert outcomes(retries) == [REPLAYED, REUSED, REUSED]
+    assert stage.count("finish charged") == 1
