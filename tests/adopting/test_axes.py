@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.deployment.sites import Site
 
+pytestmark = pytest.mark.usefixtures("own_connections")
+
 CREATE_USERS = """
 from django.contrib.auth.models import User
-
-pytestmark = pytest.mark.usefixtures("own_connections")
 for name in ("none", "same", "new"):
     User.objects.create_user(name, password="right")
 """

@@ -11,12 +11,12 @@ from tests.support import servers
 from tests.support.deployment.queues import Queue
 from tests.support.deployment.sites import Site
 
+pytestmark = pytest.mark.usefixtures("own_connections")
+
 RELAY = {"task": "django_idempotency.tasks.relay_outbox", "schedule": 0.5}
 CHORD = """
 from celery import chord
 from tests.support.deployment.project.worker import app
-
-pytestmark = pytest.mark.usefixtures("own_connections")
 header = [app.signature("pay", task_id=name) for name in ("first", "second")]
 result = chord(header, app.signature("record", ["body"], task_id="body")).apply_async()
 """

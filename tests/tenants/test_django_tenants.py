@@ -7,6 +7,8 @@ import pytest
 from tests.support import servers
 from tests.support.deployment.sites import KEYS, Site, assert_replays
 
+pytestmark = pytest.mark.usefixtures("own_connections")
+
 SHARED_APPS = ["django_tenants", "tests.support.deployment.tenants", "django_idempotency"]
 TENANT_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "tests.testapp"]
 CREATE_TENANTS = """
@@ -90,8 +92,6 @@ from django_idempotency.models import IdempotencyKey
 from django_idempotency.outbox import enqueue
 from django_idempotency.recovery import recover
 from tests.testapp.models import Payment
-
-pytestmark = pytest.mark.usefixtures("own_connections")
 
 def note(body, **kwargs):
     print("sent", body[0], "from", connection.schema_name)

@@ -14,8 +14,9 @@ from tests.support.processes import Process
 
 ROOT = Path(__file__).parents[3]
 
-GUNICORN = "gunicorn tests.support.concurrency.applications:wsgi() --bind=fd://{} --timeout=0 --no-control-socket"
-UVICORN = "uvicorn tests.support.concurrency.applications:asgi --factory --fd={} --lifespan=off"
+APPLICATIONS = "tests.support.concurrency.applications"
+GUNICORN = f"gunicorn {APPLICATIONS}:wsgi() --bind=fd://{{}} --timeout=0 --no-control-socket"
+UVICORN = f"uvicorn {APPLICATIONS}:asgi --factory --fd={{}} --lifespan=off"
 COMMANDS = {
     "gunicorn": GUNICORN,
     "gunicorn processes": f"{GUNICORN} --preload --workers=4",
