@@ -349,3 +349,18 @@ def test_a_semaphore_taken_outside_a_function_can_be_shared_with_siblings():
 
     run(main())
     assert written() == ["a", "b", "c"]
+
+
+def test_a_request_can_end_while_its_task_is_inside_a_function(serve):
+    """Before 3.12, asgiref freezes the event loop here. That is why setup.cfg asks for 3.12."""
+    background = Background(held=True, work=once(key="{reference}")(write))
+
+    async def view(request):
+        await background.start()
+        loop, response = asyncio.get_running_loop(), HttpResponse()
+        # The request's last sync call. The task's claim gets the request's thread right after it.
+        response.close = lambda: loop.call_soon_threadsafe(background.go.set)
+        return response
+
+    serve(view)
+    assert (run(background.after(post(None))), written()) == (200, ["task"])
