@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from django.conf import settings
 from django.contrib.admindocs.views import simplify_regex
-from django.urls import URLPattern, URLResolver, get_resolver
+from django.urls import URLPattern, URLResolver, get_resolver, get_urlconf
 from django.views.generic import RedirectView
 
 from django_idempotency import compat
@@ -74,7 +74,7 @@ class Endpoint(NamedTuple):
     def protection(self) -> str:
         if options := self.options:
             return "required" if options.required else "optional"
-        is_exempt = self.mounted and self.method in self.mounted.exempt
+        is_exempt = self.mounted and self.mounted.exempts(self.method)
         is_deliberate = is_exempt or self.guard or self._view_options() is None
         return "exempt" if is_deliberate else "unprotected"
 
@@ -90,7 +90,7 @@ class Endpoint(NamedTuple):
     def _protecting(self) -> list[Guard]:
         """The guard of protect(), if it can go after this view's authentication."""
         fits = can_guard(self.operation) if self.operation else hasattr(self.view, "initial")
-        if fits and self.mounted and self.method not in self.mounted.exempt:
+        if fits and self.mounted and not self.mounted.exempts(self.method):
             return [self.mounted.guard]
         return []
 
@@ -121,7 +121,8 @@ class Route(NamedTuple):
 def write_routes(patterns: Iterable[object] | None = None) -> list[Route]:
     """One for each URL pattern and each writing method that it accepts, in the URLconf's order."""
     if patterns is None:
-        patterns = get_resolver().url_patterns if getattr(settings, "ROOT_URLCONF", None) else ()
+        urlconf = get_urlconf() or getattr(settings, "ROOT_URLCONF", None)
+        patterns = get_resolver(urlconf).url_patterns if urlconf else ()
     return list(filter(_is_accepted, _walk(patterns, "", "")))
 
 

@@ -56,9 +56,10 @@ def check_protect(route: Route) -> Iterator[CheckMessage]:
     endpoint = route.endpoint
     if endpoint.mounted is None:
         return
-    if (pattern := endpoint.mounted.exempt.get(endpoint.method)) and not route.matches(pattern):
-        text = f"Only the end of the exempt pattern {pattern!r} matches {route.path}."
-        yield message("E009", text, route.view_name)
+    for pattern, found in endpoint.mounted.guard.exempted().items():
+        if not found:
+            text = f"The exempt pattern {pattern!r} matches no route that accepts writes."
+            yield message("E009", text)
     with suppress(ImproperlyConfigured):  # Invalid options are reported as E002.
         if endpoint.protection == "unprotected":
             text = (

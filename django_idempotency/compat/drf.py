@@ -1,6 +1,12 @@
 """Django REST framework's private names. This does not import it."""
 
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
 from typing import Any
+
+HOOK = "idempotency_hook"
 
 
 def django_request(drf_request: Any) -> Any:
@@ -16,11 +22,39 @@ def parsed_by_drf(drf_request: Any) -> tuple[Any, Any]:
 def parser_streams(request: Any) -> bool | None:
     """Whether this request's DRF parser gets the stream, free of Django's limit on its size.
 
-    DRF reads ``request.body`` for two of its parsers and their subclasses, and for no others.
     ``None`` if there is no parser.
     """
+    parser = parser_of(request)
+    return parser and not issubclass(type(parser), _parsers_of_request_body())
+
+
+def parser_of(request: Any) -> Any:
     is_drf = hasattr(request, "negotiator")
-    if not (parser := is_drf and request.negotiator.select_parser(request, request.parsers)):
-        return None
-    bases = (each for each in type(parser).__mro__ if each.__module__ == "rest_framework.parsers")
-    return not any(base.__name__ in ("JSONParser", "FormParser") for base in bases)
+    return request.negotiator.select_parser(request, request.parsers) if is_drf else None
+
+
+@cache
+def _parsers_of_request_body() -> tuple[type, ...]:
+    """Since 3.17.2, DRF reads ``request.body`` for two parsers. Before, all got the stream."""
+    drf = sys.modules["rest_framework"]
+    if tuple(map(int, re.findall(r"\d+", drf.VERSION))) < (3, 17, 2):
+        return ()
+    return drf.parsers.JSONParser, drf.parsers.FormParser
+
+
+def around_initial(view_class: Any, hook: Callable[..., Any]) -> None:
+    """Patch the class, once, so that ``initial()`` is ``hook(original, view, request, ...)``.
+
+    That method is where DRF authenticates. Building the view anew from a subclass would drop the
+    decorators around it.
+    """
+    if getattr(view_class.initial, HOOK, None) is hook:
+        return
+    own = vars(view_class).get("initial")
+
+    def initial(view: Any, *args: Any, **kwargs: Any) -> Any:
+        original = own.__get__(view) if own else super(view_class, view).initial
+        return hook(original, view, *args, **kwargs)
+
+    vars(initial)[HOOK] = hook
+    view_class.initial = initial

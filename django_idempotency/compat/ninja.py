@@ -3,18 +3,51 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from inspect import signature
 from typing import Any
 
-from django.http import HttpResponseBase
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.encoding import force_bytes
 
 from django_idempotency.compat.decorators import captured, layers
+
+HOOK = "idempotency_hook"
 
 
 def operations_of(callback: Any) -> list[Any]:
     """The django-ninja operations that a URL pattern's view serves. It has them in a closure."""
     views = (captured(layer, "PathView.get_view.").get("self") for layer in layers(callback))
     return next((view.operations for view in views if view), [])
+
+
+def require_operations(callback: Any) -> list[Any]:
+    """The same, but refuse a view of django-ninja whose operations are not where we look."""
+    operations = operations_of(callback)
+    if not operations and _comes_from(callback, "ninja.operation"):
+        raise ImproperlyConfigured(
+            "protect() cannot find the operations of this version of django-ninja, so it would "
+            "guard nothing. It needs django-ninja 1.5 or later."
+        )
+    return operations
+
+
+def django_request(request: Any) -> Any:
+    """The request, or for one from django-ninja's test client, what a server would have made.
+
+    That client gives no host and leaves the names of headers in lower case. Before 1.7 it sends a
+    ``Mock``, which claims to be an ``HttpRequest``.
+    """
+    if request.__class__ is not HttpRequest:
+        return request
+    upper = {name.upper(): value for name, value in request.META.items()}
+    request.META |= {"HTTP_HOST": "testserver"} | upper
+    if type(request) is HttpRequest:
+        return request
+    real = HttpRequest()
+    vars(real).update(vars(request), _body=force_bytes(request.body))
+    return vars(request).setdefault("_idempotency_real_request", real)
 
 
 def serves(request: Any) -> bool:
@@ -24,9 +57,11 @@ def serves(request: Any) -> bool:
 
 def is_own_page(callback: Any) -> bool:
     """Whether this is django-ninja's schema, docs or root page, none of which writes."""
-    return any(
-        getattr(each, "__module__", "") == "ninja.openapi.views" for each in layers(callback)
-    )
+    return _comes_from(callback, "ninja.openapi.views")
+
+
+def _comes_from(callback: Any, module: str) -> bool:
+    return any(getattr(layer, "__module__", "") == module for layer in layers(callback))
 
 
 def operation_under(run: Any) -> Any:
@@ -52,6 +87,24 @@ def decorate_run(operation: Any, decorator: Callable[[Any], Any]) -> None:
     """What ``decorate_view`` does, which lasts when ninja copies the operation."""
     operation.run = decorator(operation.run)
     operation._run_decorators = [*getattr(operation, "_run_decorators", ()), decorator]
+
+
+def around_function(operation: Any, hook: Callable[..., Any]) -> bool:
+    """Patch the operation to call ``hook(function, request, ...)`` after its authentication.
+
+    This gives false if that had been done already.
+    """
+    function = operation.view_func
+    if getattr(function, HOOK, None) is hook:
+        return False
+
+    @wraps(function)
+    def view_func(request: HttpRequest, /, **kwargs: Any) -> Any:
+        return hook(function, request, **kwargs)
+
+    vars(view_func)[HOOK] = hook
+    operation.view_func = view_func
+    return True
 
 
 def to_response(operation: Any, request: Any, value: object, response: Any) -> HttpResponseBase:

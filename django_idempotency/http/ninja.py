@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest, HttpResponseBase
+from django.utils.functional import SimpleLazyObject
 
 from django_idempotency import compat
 from django_idempotency.http import schema
@@ -25,10 +26,7 @@ class NinjaExchange(Exchange):
     def __init__(self, request: HttpRequest, arguments: dict[str, Any]) -> None:
         super().__init__(request)
         self.operation, self.arguments = vars(request)[OPERATION], arguments
-        if type(request) is HttpRequest:
-            # ninja's test client gives no host, and leaves the names of headers in lower case.
-            upper = {name.upper(): value for name, value in request.META.items()}
-            request.META |= {"HTTP_HOST": "testserver"} | upper
+        self.raw = compat.ninja.django_request(request)
 
     def caller(self) -> Any:
         auth = getattr(self.request, "auth", None)
@@ -44,23 +42,29 @@ class NinjaExchange(Exchange):
         return cast(HttpResponseBase, self.operation.api.on_exception(self.request, error))
 
 
-def prepare(guard: Guard, operation: Any, is_exempt: bool = False) -> None:
+def prepare(guard: Guard, operation: Any, is_exempt: Callable[[], bool] = lambda: False) -> None:
     """Called once for an operation that has this guard."""
     compat.ninja.decorate_run(operation, partial(_noting_operation, operation))
-    options = guard.options(None)
-    if is_exempt or not options.methods.intersection(operation.methods):
-        return
-    # ninja merges openapi_extra into its own description of the operation.
-    extra = {"description": operation.description or "", **(operation.openapi_extra or {})}
+    if guard.options(None).methods.intersection(operation.methods):
+        # ninja merges openapi_extra into its own description of the operation. It is lazy, as
+        # protect() can tell what is exempt only once the whole URLconf is loaded.
+        given = operation.openapi_extra or {}
+        operation.openapi_extra = SimpleLazyObject(
+            lambda: given if is_exempt() else _described(guard, operation, given)
+        )
+
+
+def _described(guard: Guard, operation: Any, given: schema.Schema) -> schema.Schema:
+    extra = {"description": operation.description or "", **given}
     responses: schema.Schema = {
         status: {} for status in operation.response_models if status is not ...
     }
     responses |= extra.get("responses", {})
     extra["responses"] = {str(status): each for status, each in responses.items()}
     own = compat.ninja.header_names(operation)
-    extra = schema.describe(extra, options, guard.kind == "event", schema.PROBLEM, own)
+    extra = schema.describe(extra, guard.options(None), guard.kind == "event", schema.PROBLEM, own)
     extra["responses"] = {int(s) if s.isdigit() else s: r for s, r in extra["responses"].items()}
-    operation.openapi_extra = extra
+    return extra
 
 
 def _noting_operation(original: Any, run: Any) -> Callable[..., Any]:

@@ -4,7 +4,7 @@ A guard is put either on a handler, by a decorator, or on a whole view, by the m
 on ``dispatch`` or ``protect()``. Requests follow this rule, and ``routes`` asks it about them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from django.views import View
@@ -30,8 +30,9 @@ DELEGATES = {
 class ProtectionGuard(Guard):
     """The guard of ``protect()``. Unlike a decorator's, its options go under the view's own."""
 
-    def __init__(self, defaults: dict[str, Any]) -> None:
+    def __init__(self, defaults: dict[str, Any], exempted: Callable[[], "Exempted"]) -> None:
         super().__init__({})
+        self.exempted = exempted
         # Nobody wrote these views for a transaction.
         self.defaults, self.gives_way = {"commit_client_errors": True} | defaults, True
 
@@ -40,9 +41,17 @@ class ProtectionGuard(Guard):
 
 
 class Protection(NamedTuple):
+    """What ``protect()`` has put on a route."""
+
     guard: ProtectionGuard
-    # The exempt methods. Each has its pattern, if protect() could match only the end of that.
-    exempt: dict[str, str]
+    path: str  # From protect() down. It tells this route from the guard's others.
+
+    def exempts(self, method: str | None) -> bool:
+        return any((self, method) in found for found in self.guard.exempted().values())
+
+
+# For each exempt pattern, the routes and methods that it matches.
+Exempted = dict[str, set[tuple[Protection | None, str]]]
 
 
 def guards_around(view: object, handler: Any, on_view: Sequence[Guard]) -> Sequence[Guard]:

@@ -3,17 +3,19 @@
 from io import StringIO
 
 import pytest
+from django.conf.urls.i18n import i18n_patterns
 from django.contrib.auth.decorators import user_passes_test
 from django.core.checks import run_checks
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import transaction
 from django.urls import include, path, reverse
+from django.utils import translation
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.utils import extend_schema
 from rest_framework import exceptions, permissions, viewsets
 from rest_framework.decorators import action, api_view
-from rest_framework.routers import DefaultRouter
+from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 
 from django_idempotency import idempotent
@@ -39,7 +41,7 @@ def their_urls():
         def refund(self, request, pk):
             return pay(request)
 
-    router = DefaultRouter()
+    router = SimpleRouter()
     router.register("payments", Payments, "payment")
     return [
         path("v1/", include(router.urls)),
@@ -92,15 +94,19 @@ def test_exempt_takes_names_paths_and_views(serve, pattern):
     assert (audit()["/api/login/"], found()) == ("exempt", [])
 
 
-@pytest.mark.parametrize("pattern", ["logon", "/api/logon/*", "other:*"])
-def test_an_exempt_pattern_that_matches_nothing_is_an_error(pattern):
-    with pytest.raises(ImproperlyConfigured, match="matches no route"):
-        protect(their_urls(), exempt=[pattern])
+@pytest.mark.parametrize("pattern", ["logon", "/api/logon/*", "other:*", "/admin/login/"])
+def test_an_exempt_pattern_that_matches_nothing_is_an_error_and_exempts_nothing(serve, pattern):
+    elsewhere = path("admin/login/", idempotent(pay))
+    api = serve([path("api/", protect(include(their_urls()), exempt=[pattern])), elsewhere])
+    assert (found(), runs_once(api, "/api/login/")) == (["E009"], True)
 
 
-def test_so_is_one_whose_beginning_is_wrong(serve):
-    serve([path("api/", protect(include(their_urls()), exempt=["/admin/login/"]))])
-    assert found() == ["E009"]
+def test_a_path_as_the_audit_prints_it_is_exempt_in_every_language(serve):
+    protected = protect(include(their_urls()), exempt=["/en-us/api/login/"])
+    api = serve(i18n_patterns(path("api/", protected)))
+    with translation.override("fr"):
+        assert (runs_once(api, "/fr/api/login/"), runs_once(api, "/fr/api/tip/")) == (False, True)
+    assert audit()["/en-us/api/login/"] == "exempt"
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from django.urls import path
 from ninja import File, Form, Header, NinjaAPI, Router, Schema, UploadedFile
 from ninja.decorators import decorate_view
 from ninja.errors import HttpError
+from ninja.operation import PathView
 from ninja.security import APIKeyHeader
 from ninja.testing import TestClient as NinjaClient
 
@@ -164,6 +165,24 @@ def test_ninjas_own_test_client_works():
     client, headers = NinjaClient(api), {"X-Merchant": "a", "Idempotency-Key": "k"}
     answers = [client.post("/pay/", json={"amount": 1}, headers=headers).json() for _ in range(2)]
     assert (answers[0], payments()) == (answers[1], 1)
+    assert client.post("/pay/", json={"amount": 2}, headers=headers).status_code == 422
+
+
+def test_protect_refuses_a_ninja_whose_operations_it_cannot_find(monkeypatch):
+    monkeypatch.setattr(PathView, "get_view", lambda self: self._sync_view)  # As before 1.5.
+    api = new_api()
+    api.post("/pay/")(fresh(create))
+    with pytest.raises(ImproperlyConfigured, match=r"needs django-ninja 1\.5"):
+        protect(api.urls)
+
+
+def test_an_operation_that_is_exempt_by_its_whole_path_has_no_key_in_the_schema(serve):
+    api = new_api()
+    api.post("/pay/", operation_id="pay")(fresh(create))
+    api.post("/login/", operation_id="login")(fresh(create))
+    serve([path("api/", protect(api.urls, exempt=["/api/login/"]))])
+    paths = api.get_openapi_schema(path_prefix="")["paths"]
+    assert [len(paths[each]["post"]["parameters"]) for each in ("/pay/", "/login/")] == [1, 0]
 
 
 def test_a_placement_before_authentication_or_with_no_effect_is_refused():

@@ -14,6 +14,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse
 from django.test import RequestFactory
+from rest_framework import VERSION
 from rest_framework.decorators import api_view, parser_classes
 from rest_framework.parsers import BaseParser
 
@@ -30,6 +31,9 @@ pytestmark = [pytest.mark.django_db]
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data; boundary=edge"
 KB, MB = 1024, 1024 * 1024
+NEW_DRF = pytest.mark.skipif(
+    tuple(map(int, VERSION.split("."))) < (3, 17, 2), reason="This DRF refuses no body for its size"
+)
 by_field = once_per_event("stripe", body_field="id")
 
 
@@ -105,7 +109,7 @@ def cost_of_refusal(view, request):
 
 
 @pytest.mark.parametrize("name", REFUSED)
-@pytest.mark.parametrize("kind", [plain, drf])
+@pytest.mark.parametrize("kind", [plain, pytest.param(drf, marks=NEW_DRF)])
 @pytest.mark.parametrize("guard", [idempotent, by_field], ids=["header", "webhook"])
 def test_a_request_refused_for_its_size_costs_what_it_does_without_a_key(post, guard, kind, name):
     bare, guarded = kind(lambda view: view), kind(guard)
@@ -118,6 +122,7 @@ def test_a_request_refused_for_its_size_costs_what_it_does_without_a_key(post, g
     assert IdempotencyKey.objects.count() == 1
 
 
+@NEW_DRF
 @pytest.mark.parametrize("name", ["JSON", "JSON too large to parse", "a form"])
 @pytest.mark.parametrize("key", ["k", None])
 def test_a_body_that_drf_would_refuse_is_not_searched_for_its_key(post, key, name):
