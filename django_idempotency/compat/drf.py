@@ -24,11 +24,16 @@ def parser_streams(request: Any) -> bool | None:
 
     ``None`` if there is no parser.
     """
-    parser = parser_of(request)
+    parser = _parser(request)
     return parser and not issubclass(type(parser), _parsers_of_request_body())
 
 
-def parser_of(request: Any) -> Any:
+def parses_any_size(request: Any) -> bool:
+    """The same, leaving out a parser for all types, which saves the body as a file."""
+    return bool(parser_streams(request)) and _parser(request).media_type != "*/*"
+
+
+def _parser(request: Any) -> Any:
     is_drf = hasattr(request, "negotiator")
     return request.negotiator.select_parser(request, request.parsers) if is_drf else None
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Collection
-from functools import cache, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from django.http.request import split_domain_port
@@ -15,6 +15,8 @@ from django_idempotency.formats.digests import digest
 
 CSRF_FIELD = "csrfmiddlewaretoken"
 EMPTY = ["bytes", hashlib.sha256().hexdigest()]
+# Begins a fingerprint that has the bytes of a large body, in place of its meaning.
+BY_BYTES = b"by bytes"
 # Cuts a form's value into pieces of about 64 KiB, and never inside a percent escape.
 PIECES = re.compile(rb".{1,65536}[^%]*", re.DOTALL)
 STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
@@ -31,39 +33,75 @@ _write_json = json.JSONEncoder(
 load_json = json.JSONDecoder(
     parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
 ).decode
-# Quicker to fingerprint, but it forgets how a number was spelled, so it cannot give a key.
-load_canonical_json = json.JSONDecoder(
-    parse_int=numbers.parse_int, parse_float=numbers.parse_float, parse_constant=str.encode
-).decode
 
 Fields = dict[str, list[Any]]
 
 
 class Body(NamedTuple):
     # The value of "json" is the document; of "form", the fields, with a file as (name, digest); of
-    # "bytes", a digest; and of "unread", a function that reads the body and gives one of those.
+    # "bytes", a digest; and of "unread", an ``Unread``.
     type: str
     value: Any
     raw: bytes = b""  # Compared instead, if the document is too deep to put in order.
     problem: str = ""  # Why a body that may hold the key cannot be parsed.
 
 
-def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes | Callable[[], bytes]:
-    """For an unread body, this gives a function to call when the fingerprint is needed."""
-    head = "request", request.method, _host(request), request.path, _query(request, ignored)
+class Unread(NamedTuple):
+    """A body over Django's limits. The view may refuse it, so it is read only when needed."""
+
+    as_bytes: Callable[[], Body]
+    # This may take thirty times the body's size in memory.
+    as_parsed: Callable[[], Body]
+    view_can_parse: bool
+    view_has_parsed: Callable[[], bool]
+
+
+class LateFingerprint:
+    """The fingerprint of a request with an unread body.
+
+    Such a body counts by its bytes, unless the view's own parser has parsed it. Commits 6a335ea
+    and 3cc8ffd always parsed it, so a retry that meets one of their rows is parsed too.
+    """
+
+    def __init__(self, head: tuple[Any, ...], body: Unread, ignored: Collection[str]) -> None:
+        self.head, self.body, self.ignored = head, body, ignored
+
+    def __call__(self) -> bytes:
+        """What to store."""
+        return self.by_meaning if self.body.view_has_parsed() else self.by_bytes
+
+    def matches(self, stored: bytes | None, may_be_earlier: bool) -> bool:
+        """``may_be_earlier`` says whether one of those commits may have stored it."""
+        if stored and stored.startswith(BY_BYTES):
+            return stored == self.by_bytes
+        return (may_be_earlier or self.body.view_can_parse) and stored == self.by_meaning
+
+    @cached_property
+    def by_bytes(self) -> bytes:
+        plain = digest(*self.head, _body(self.body.as_bytes(), ()))
+        return BY_BYTES + plain[len(BY_BYTES) :]  # As long as any other fingerprint.
+
+    @cached_property
+    def by_meaning(self) -> bytes:
+        return digest(*self.head, _body(self.body.as_parsed(), self.ignored))
+
+
+def fingerprint(request: Any, body: Body, ignored: Collection[str]) -> bytes | LateFingerprint:
+    host = _host_name(compat.django.raw_host(request))
+    head = "request", request.method, host, request.path, _query(request, ignored)
     if body.type == "unread":
-        return cache(lambda: digest(*head, _body(body.value(), ignored)))
+        return LateFingerprint(head, body.value, ignored)
     return digest(*head, _body(body, ignored))
 
 
 def body_digest(body: Body) -> str:
     """The body alone, as the fingerprint sees it."""
-    return digest(_body(body.value() if body.type == "unread" else body, ())).hex()
+    return digest(_body(body.value.as_bytes() if body.type == "unread" else body, ())).hex()
 
 
 def address_digest(request: Any) -> str:
     """The host name and the query alone, as the fingerprint sees them."""
-    return digest(_host(request), _query(request, ())).hex()
+    return digest(_host_name(compat.django.raw_host(request)), _query(request, ())).hex()
 
 
 def parse_form(raw: bytes, encoding: str | None, max_fields: int | None = None) -> Fields:
@@ -91,10 +129,6 @@ def _query(request: Any, ignored: Collection[str]) -> list[Any]:
         return []
     raw = query.encode("latin-1" if hasattr(request, "environ") else "utf-8")  # WSGI or ASGI.
     return _fields(parse_form(raw, None), ignored)
-
-
-def _host(request: Any) -> str:
-    return _host_name(compat.django.raw_host(request))
 
 
 @lru_cache(maxsize=128)

@@ -2,15 +2,16 @@
 
 Django applies its size limits only if the view asks for ``request.body`` or ``request.POST``. A
 view that streams is free of them. So we neither refuse a body over the limits nor read it yet: it
-is read once a fingerprint is needed, and none is needed if the view raises Django's error.
+is read once a fingerprint is needed, and none is needed if the view raises Django's error. Even
+then it is only hashed, unless the view's own parser parses it too.
 """
 
 import hashlib
 import json
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
-from io import BytesIO
+from functools import partial
+from io import SEEK_END, BytesIO
 from typing import IO, Any
 
 from django.conf import settings
@@ -23,13 +24,14 @@ from django.http.multipartparser import MultiPartParser, MultiPartParserError
 from django.utils.datastructures import MultiValueDict
 
 from django_idempotency import compat
-from django_idempotency.formats.requests import Body, load_canonical_json, load_json, parse_form
+from django_idempotency.formats.requests import Body, Unread, load_json, parse_form
 from django_idempotency.http import streams
 from django_idempotency.http.exchange import Exchange
 
-# Larger JSON and URL-encoded bodies compare by their bytes, unless Django's own limit is higher.
+# The most that we parse of a body over Django's limit, for a view whose own parser takes it.
 PARSE_LIMIT = 16 * 1024 * 1024
 
+JSON = "application/json"
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 # The types that JSON gets when a client names none: from fetch(), from curl -d, and by hand.
 DEFAULT_TYPES = ("text/plain", FORM, "")
@@ -41,33 +43,32 @@ def read_body(exchange: Exchange, key_field: str | None, of_any_type: bool = Fal
     if (source := compat.django.unread_body(request)) is None:
         return _already_parsed(exchange)
     stream, size = streams.rewindable(request, source)
-    media_type, charset = request.content_type or "", request.encoding
+    media_type = request.content_type or ""
     try:
         may_be_json = media_type != MULTIPART if of_any_type else media_type in DEFAULT_TYPES
         if is_json(request) or (key_field and may_be_json and _is_object_with(stream, key_field)):
-            media_type = "application/json"
-        if media_type == MULTIPART:  # Django's parser stops as soon as it reaches a limit.
-            return _form(*MultiPartParser(request.META, stream, [_Digester()], charset).parse())
-        if media_type not in ("application/json", FORM):
+            media_type = JSON
+        if media_type == MULTIPART:
+            return _multipart(request, key_field, stream)
+        if media_type not in (JSON, FORM):
             return _unparsed(None, "", stream)
-        allowed = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        if allowed is None or size <= allowed:
-            return _parse(media_type, charset, key_field, stream)
-        if size <= PARSE_LIMIT:
-            return _unread(request, stream, partial(_parse, media_type, charset, key_field))
-        problem = f"it is over {max(allowed, PARSE_LIMIT)} bytes"
-    except SuspiciousOperation as error:
-        problem = str(error)
-    except (ValueError, LookupError, RecursionError, MultiPartParserError) as error:
-        return _unparsed(key_field, str(error), stream)
+        if _is_allowed(size):
+            return _parse(media_type, request.encoding, key_field, stream)
+        parse = partial(_parse, media_type, request.encoding, key_field)
+        problem = f"it is over {settings.DATA_UPLOAD_MAX_MEMORY_SIZE} bytes"
+        if size > PARSE_LIMIT:
+            return _unread(request, stream, key_field, problem)
+        view_can_parse = compat.drf.parses_any_size(exchange.request)
+        if view_can_parse and key_field:
+            return parse(stream)
+        return _unread(request, stream, key_field, problem, parse, view_can_parse)
     finally:
         stream.seek(0)
-    return _unread(request, stream, partial(_unparsed, key_field, problem), problem)
 
 
 def is_json(request: HttpRequest) -> bool:
     media_type = request.content_type or ""
-    return media_type == "application/json" or media_type.endswith("+json")
+    return media_type == JSON or media_type.endswith("+json")
 
 
 def refuse_if_too_large(request: HttpRequest) -> None:
@@ -77,19 +78,49 @@ def refuse_if_too_large(request: HttpRequest) -> None:
         _ = request.body
 
 
+def _is_allowed(size: int) -> bool:
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    return limit is None or size <= limit
+
+
 def _unread(
-    request: HttpRequest, stream: IO[bytes], read: Callable[[IO[bytes]], Body], problem: str = ""
+    request: HttpRequest,
+    stream: IO[bytes],
+    key_field: str | None,
+    problem: str,
+    parse: Callable[[IO[bytes]], Body] | None = None,
+    view_can_parse: bool = False,
 ) -> Body:
-    def read_now() -> Body:
+    size = stream.seek(0, SEEK_END)
+
+    def read(how: Callable[[IO[bytes]], Body]) -> Body:
         if stream.closed:  # The view lifted the limit, and request.body has taken the stream.
-            return read(BytesIO(request.body))
+            return how(BytesIO(request.body))
         position = stream.tell()  # A view that takes a step may be halfway through the stream.
         try:
-            return read(stream)
+            return how(stream)
         finally:
             stream.seek(position)
 
-    return Body("unread", cache(read_now), problem=problem)
+    def view_has_parsed() -> bool:
+        # If the view has lifted the limit for good, a retry will be parsed like any small body.
+        return _is_allowed(size) if stream.closed else view_can_parse and stream.tell() > 0
+
+    as_bytes = partial(read, partial(_unparsed, key_field, problem))
+    as_parsed = partial(read, parse) if parse else as_bytes
+    unread = Unread(as_bytes, as_parsed, view_can_parse, view_has_parsed)
+    return Body("unread", unread, problem=problem)
+
+
+def _multipart(request: HttpRequest, key_field: str | None, stream: IO[bytes]) -> Body:
+    try:
+        return _form(
+            *MultiPartParser(request.META, stream, [_Digester()], request.encoding).parse()
+        )
+    except SuspiciousOperation as error:  # Django's parser stops as soon as it reaches a limit.
+        return _unread(request, stream, key_field, str(error))
+    except (ValueError, LookupError, RecursionError, MultiPartParserError) as error:
+        return _unparsed(key_field, str(error), stream)
 
 
 def _parse(media_type: str, encoding: str | None, key_field: str | None, stream: IO[bytes]) -> Body:
@@ -99,8 +130,7 @@ def _parse(media_type: str, encoding: str | None, key_field: str | None, stream:
         if media_type == FORM:
             return Body("form", parse_form(raw, encoding, settings.DATA_UPLOAD_MAX_NUMBER_FIELDS))
         text = raw.decode(encoding or json.detect_encoding(raw), "surrogatepass")
-        load = load_json if key_field else load_canonical_json
-        return Body("json", load(text.removeprefix("\ufeff")), raw)
+        return Body("json", load_json(text.removeprefix("\ufeff")), raw)
     except (ValueError, LookupError, RecursionError) as error:
         return _unparsed(key_field, str(error), stream)
 

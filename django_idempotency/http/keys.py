@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from json import JSONDecodeError
 from typing import Any
 
 from django.http import HttpRequest
 from django.http.request import HttpHeaders
 
+from django_idempotency.core.reports import logger
 from django_idempotency.exceptions import KeyInvalid, KeyMissing, Refusal
 from django_idempotency.formats.requests import Body
 from django_idempotency.identity import MAX_KEY_LENGTH, clean_key
@@ -41,12 +43,13 @@ def find_key(request: HttpRequest, body: Body | None, options: Options) -> str |
     if body is None or options.body_field is None:
         return key
     # A body that is too large to parse is searched only to tell whether it may go without a key.
-    if body.type == "unread" and not (body.problem and (key or options.required)):
-        body = body.value()
+    if body.type == "unread" and not (key or options.required):
+        body = body.value.as_bytes()
     if body.problem and key is None:
+        other = f", or send the key in the {options.header} header" if options.header else ""
         raise KeyInvalid(
             f"The key in the field {options.body_field} cannot be read, because the body cannot "
-            f"be parsed: {body.problem}. Correct the body."
+            f"be parsed: {body.problem}. Correct the body{other}."
         )
     found = _from_body(body, options.body_field) | ({key} if key else set())
     if len(found) > 1:
@@ -56,14 +59,20 @@ def find_key(request: HttpRequest, body: Body | None, options: Options) -> str |
 
 
 def from_callable(find: Callable[[Any], object], request: Any, error: type[Refusal]) -> str | None:
-    """The key that the project's ``key`` or ``event_id`` finds. Anyone can send it any body."""
+    """The key that the project's ``key`` or ``event_id`` finds.
+
+    Anyone can send it any body, so its error may be the client's or its own. We cannot tell which:
+    either way the request is refused, and the traceback is logged.
+    """
     try:
         given = find(request)
     except KeyError:  # As from request.data["meta"]["key"], when no key was sent.
         return None
     except (AttributeError, LookupError, ValueError, TypeError, RecursionError) as cause:
-        if "'NoneType'" in str(cause) or getattr(cause, "doc", None) == "":
-            return None  # It met a null on the way, or json.loads() met an empty body.
+        is_empty = isinstance(cause, JSONDecodeError) and not cause.doc
+        if is_empty and request.META.get("CONTENT_LENGTH") in (None, "", "0", 0):
+            return None  # As from json.loads(request.body), for a DELETE with no body.
+        logger.warning("The key or event_id callable failed on %r.", request.path, exc_info=True)
         raise error(
             "No key or event id could be read from this request. Send a well-formed body."
         ) from cause
@@ -96,8 +105,9 @@ def _header_text(request: HttpRequest, header: str) -> str | None:
     if value is None:
         return None
     value = str(value).strip(" \t")
-    with suppress(UnicodeError):  # Servers hand over a header's bytes as Latin-1.
-        value = value.encode("latin-1").decode()
+    if not value.isascii():
+        with suppress(UnicodeError):  # Servers hand over a header's bytes as Latin-1.
+            value = value.encode("latin-1").decode()
     return value
 
 

@@ -21,12 +21,14 @@ def rewindable(request: HttpRequest, stream: Any) -> tuple[Any, int]:
         return BytesIO(stream), len(stream)
     size = getattr(stream, "limit", None)  # Under WSGI, Django's reading of Content-Length.
     if size is not None and size <= CHUNK_BYTES:
-        stream = BytesIO(_receive(stream, size))
+        content = _receive(stream, size)
+        compat.django.replace_stream(request, stream := BytesIO(content))
+        return stream, len(content)
     # Copy any stream that we do not know can seek. A GzipFile that middleware has put in place
     # says that it can, but cannot rewind a socket.
-    elif not isinstance(getattr(stream, "raw", stream), (SpooledTemporaryFile, BytesIO, _Recorder)):
+    if not isinstance(getattr(stream, "raw", stream), (SpooledTemporaryFile, BytesIO, _Recorder)):
         stream = BufferedReader(_Recorder(request, stream, size))
-    compat.django.replace_stream(request, stream)
+        compat.django.replace_stream(request, stream)
     size = stream.seek(0, SEEK_END)
     stream.seek(0)
     return stream, size

@@ -180,5 +180,5 @@ def test_a_thousand_generated_requests_keep_their_fingerprints(
         environ |= {"CONTENT_TYPE": content_type, "CONTENT_LENGTH": str(len(body))}
         request = WSGIRequest(environ | {"wsgi.input": BytesIO(body)})
         payload = fingerprint(request, read_body(Exchange(request), key_field), {"ignored"})
-        together.update(payload() if callable(payload) else payload)
+        together.update(payload.by_meaning if callable(payload) else payload)
     assert together.hexdigest()[:32] == expected

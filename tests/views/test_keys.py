@@ -7,6 +7,7 @@ from rest_framework.decorators import api_view
 
 from django_idempotency import idempotent
 from django_idempotency.models import IdempotencyKey
+from django_idempotency.webhooks import once_per_event
 from tests.testapp.api import is_replay, payments, problem
 from tests.testapp.views import pay
 
@@ -165,11 +166,32 @@ def test_a_callable_finds_a_nested_key_where_the_header_gives_none(serve, make):
     assert [is_replay(send({"key": key})) for key in "aab"] == [False, True, False]
     assert problem(send({"key": "a"}, amount=2)) == (422, "key_reuse")
     assert not is_replay(send({"key": "a"}, header="other"))
-    assert [send(nested).status_code for nested in ({}, None, {"key": None})] == [201] * 3
-    assert problem(send({"key": ""})) == problem(send([])) == (400, "key_invalid")
-    assert payments() == 6
+    assert [send(nested).status_code for nested in ({}, {"key": None})] == [201] * 2
+    assert {problem(send(nested)) for nested in ({"key": ""}, [], None)} == {(400, "key_invalid")}
+    assert payments() == 5
     assert problem(serve(make(header=None, required=True)).send({})) == (400, "key_missing")
 
 
 def test_a_callable_finds_no_key_in_an_empty_body(serve):
     assert serve(plain_nested()).send("", key=None, method="DELETE").status_code == 201
+
+
+@pytest.mark.parametrize(
+    "bug",
+    [
+        lambda request: request.GET.get("order").lower(),
+        lambda request: request.GET.get("order")[:8],
+        lambda request: json.loads(request.GET.get("order", ""))["key"],
+    ],
+)
+@pytest.mark.parametrize(
+    "guard",
+    [
+        lambda find: idempotent(key=find),
+        lambda find: once_per_event("bank", event_id=find, required=False),
+    ],
+    ids=["key", "event_id"],
+)
+def test_a_callables_own_bug_stops_the_view_and_is_logged(serve, caplog, guard, bug):
+    assert (serve(guard(bug)(pay)).send(key=None).status_code, payments()) == (400, 0)
+    assert "in <lambda>" in caplog.text

@@ -16,10 +16,13 @@ from django.http import HttpResponse
 from django.test import RequestFactory
 from rest_framework import VERSION
 from rest_framework.decorators import api_view, parser_classes
-from rest_framework.parsers import BaseParser
+from rest_framework.parsers import BaseParser, FileUploadParser, JSONParser
 
 from django_idempotency import current_operation, idempotent
+from django_idempotency.formats.requests import fingerprint
 from django_idempotency.forms import idempotent_form
+from django_idempotency.http.bodies import read_body
+from django_idempotency.http.exchange import Exchange
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.webhooks import once_per_event
 from tests.testapp.api import is_replay, payments
@@ -135,8 +138,8 @@ def test_a_form_over_the_limit_is_refused_unread(post):
     assert cost_of_refusal(view, request)[0] == 0
 
 
-def test_the_key_in_a_streamed_body_must_agree_with_the_headers(post):
-    response = idempotent(echo, body_field="id")(post(document(200 * KB), key="another"))
+def test_the_key_in_a_body_that_the_view_parses_must_agree_with_the_headers(post):
+    response = streaming_drf(idempotent(body_field="id"))(post(document(200 * KB), key="another"))
     assert (response.status_code, payments()) == (400, 0)
 
 
@@ -160,10 +163,10 @@ def test_an_async_webhook_is_refused_unread_whatever_its_type(post, content_type
 
 
 def test_a_required_key_is_not_searched_for_in_a_body_too_large_to_parse(post):
-    request = post(document(17 * MB), key=None)
+    request = post(document(200 * KB), key=None)
     response = idempotent(pay, body_field="id", required=True)(request)
     assert (response.status_code, request.received) == (400, [])
-    assert b"over 16777216 bytes" in response.content
+    assert b"over 102400 bytes. Correct the body, or send the key in the" in response.content
 
 
 def echo(request):
@@ -187,14 +190,69 @@ def streaming_drf(guard):
 
 
 @pytest.mark.parametrize("key", ["k", None], ids=["header", "body"])
-@pytest.mark.parametrize("kind", [lambda guard: guard(echo), streaming_drf], ids=["plain", "drf"])
-def test_a_streamed_body_over_the_limit_runs_once_and_compares_by_meaning(post, kind, key):
-    view, body = kind(idempotent(body_field=None if key else "id")), document(200 * KB)
+def test_a_body_over_the_limit_compares_by_meaning_if_the_views_parser_parses_it(post, key):
+    view, body = streaming_drf(idempotent(body_field=None if key else "id")), document(200 * KB)
 
     assert json.loads(view(post(body, key=key)).content) == json.loads(body)
     assert is_replay(view(post(body.replace(b",", b" ,"), key=key)))
     assert view(post(body.replace(b"1]", b"2]"), key=key)).status_code == 422
     assert payments() == 1
+
+
+def never_reading(*parsers):
+    return api_view(["POST"])(parser_classes(parsers)(idempotent(pay)))
+
+
+def with_peak(view, request):
+    tracemalloc.start()
+    try:
+        return view(request), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        idempotent(pay),
+        idempotent(pay, body_field="id"),
+        never_reading(JSONParser),
+        never_reading(StreamParser),
+    ],
+    ids=["plain", "body_field", "drf", "streaming parser"],
+)
+def test_a_body_that_the_view_never_reads_takes_less_memory_than_its_size(post, view):
+    body = b"[" + b"[]," * 5 * MB + b"[]]"
+    view(post(b"[]", key="warm-up"))
+    answers, peaks = zip(
+        *(with_peak(view, post(each)) for each in (body, body, body[:-3] + b"{}]")), strict=True
+    )
+    assert [(each.status_code, is_replay(each)) for each in answers] == [
+        (201, False),
+        (201, True),
+        (422, False),
+    ]
+    assert max(peaks) < len(body)
+
+
+@pytest.mark.parametrize("view", [idempotent(pay), never_reading(FileUploadParser)])
+def test_a_large_body_is_not_parsed_to_compare_it_with_a_small_one(post, view):
+    view(post(b"[]"))
+    response, peak = with_peak(view, post(b"[" + b"[]," * MB + b"[]]"))
+    assert (response.status_code, peak < 6 * MB) == (422, True)
+
+
+@pytest.mark.parametrize("name", ["JSON", "a form", "JSON too large to parse", "too many files"])
+def test_a_large_body_that_an_earlier_release_stored_still_replays(post, name):
+    view, (body, content_type) = idempotent(pay), REFUSED[name]()
+    view(post(body, content_type))
+    request = post(body, content_type)
+    # The golden tests pin this digest. Those releases stored it in the clear.
+    earlier = fingerprint(request, read_body(Exchange(request), None), ()).by_meaning
+    IdempotencyKey.objects.update(fingerprint=earlier)
+
+    assert is_replay(view(post(body, content_type)))
+    assert view(post(body + b"x", content_type)).status_code == 422
 
 
 def test_a_webhook_whose_drf_parser_streams_may_be_over_the_limit(post):
@@ -257,13 +315,8 @@ def test_a_body_that_middleware_unzips_is_held_to_the_limit_by_its_real_size(pos
     assert int(plain(idempotent)(zipped(KB)).content) == len(document(KB))
 
 
-def test_comparing_a_form_full_of_escapes_takes_a_few_times_its_size_in_memory(post):
-    view = idempotent(pay)
+def test_comparing_a_form_full_of_escapes_takes_a_few_times_its_size_in_memory(post, settings):
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE, view = 2 * MB, idempotent(pay)
     view(post(b"a=1", FORM))
-    request = post(b"a=" + b"%41" * (MB // 3), FORM)
-    tracemalloc.start()
-    try:
-        assert view(request).status_code == 422
-        assert tracemalloc.get_traced_memory()[1] < 8 * MB
-    finally:
-        tracemalloc.stop()
+    response, peak = with_peak(view, post(b"a=" + b"%41" * (MB // 3), FORM))
+    assert (response.status_code, peak < 8 * MB) == (422, True)
