@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from django.http.request import split_domain_port
 
@@ -13,13 +14,13 @@ from django_idempotency import compat
 from django_idempotency.formats import numbers
 from django_idempotency.formats.digests import digest
 
-CSRF_FIELD = "csrfmiddlewaretoken"
+# Hidden fields that say nothing of what a form asks for. {% idempotency_key %} adds the second.
+CSRF_FIELD, NAMES_FIELD = "csrfmiddlewaretoken", "idempotency_fields"
 EMPTY = ["bytes", hashlib.sha256().hexdigest()]
 # Begins a fingerprint that has the bytes of a large body, in place of its meaning.
 BY_BYTES = b"by bytes"
 # Cuts a form's value into pieces of about 64 KiB, and never inside a percent escape.
 PIECES = re.compile(rb".{1,65536}[^%]*", re.DOTALL)
-STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
 
 # A number is written [0, "15e-1"]. No bare number is left, so no real array looks like that.
 _write_json = json.JSONEncoder(
@@ -105,7 +106,7 @@ def address_digest(request: Any) -> str:
 
 
 def parse_form(raw: bytes, encoding: str | None, max_fields: int | None = None) -> Fields:
-    """Like ``parse_qs()``, which is too slow and takes too much memory for a stranger's body."""
+    """Like ``parse_qs()``, which takes too much memory for a stranger's body."""
     if raw and max_fields is not None and raw.count(b"&") >= max_fields:
         raise ValueError(f"it has over {max_fields} fields")
     fields: Fields = {}
@@ -116,11 +117,7 @@ def parse_form(raw: bytes, encoding: str | None, max_fields: int | None = None) 
 
 
 def _unquote(raw: bytes, encoding: str | None) -> str:
-    raw = raw.replace(b"+", b" ")
-    if b"%" in raw:  # Respell %41 as \x41, which a codec can decode in one pass.
-        pieces = (STRAY_PERCENT.sub(b"%25", piece) for piece in PIECES.findall(raw))
-        pieces = (piece.replace(b"\\", b"\\\\").replace(b"%", b"\\x") for piece in pieces)
-        raw = b"".join(piece.decode("unicode_escape").encode("latin-1") for piece in pieces)
+    raw = b"".join(map(unquote_to_bytes, PIECES.findall(raw.replace(b"+", b" "))))
     return raw.decode(encoding or "utf-8", "surrogateescape")  # Invalid bytes stay distinct.
 
 
@@ -152,6 +149,5 @@ def _body(body: Body, ignored: Collection[str]) -> list[Any]:
 
 
 def _fields(fields: Fields, ignored: Collection[str]) -> list[Any]:
-    return sorted(
-        item for item in fields.items() if item[0] not in ignored and item[0] != CSRF_FIELD
-    )
+    left_out = {*ignored, CSRF_FIELD, NAMES_FIELD}
+    return sorted(item for item in fields.items() if item[0] not in left_out)
