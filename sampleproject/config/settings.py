@@ -88,9 +88,16 @@ REST_FRAMEWORK = {
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "Accounting API",
-    "DESCRIPTION": "Amounts are in cents. Every write takes an idempotency key.",
+    "DESCRIPTION": (
+        "Amounts are in cents. Every write takes an idempotency key. "
+        "The [invoices](/invoices/) also have pages for people."
+    ),
     "VERSION": "1.0.0",
     "COMPONENT_SPLIT_REQUEST": True,
+    "POSTPROCESSING_HOOKS": [
+        "drf_spectacular.hooks.postprocess_schema_enums",
+        "accounting.api.docs.examples_for_forms",
+    ],
     "SERVE_INCLUDE_SCHEMA": False,
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",

@@ -1,5 +1,8 @@
 """What the form does that needs no browser."""
 
+import re
+
+from accounting import invoices, pages
 from accounting.models import Invoice
 from tests.sample.factories import InvoiceBody, UserFactory
 
@@ -7,7 +10,7 @@ FORM = "/invoices/new/"
 
 
 def submit(client, key, **values):
-    return client.post("/invoices/", InvoiceBody(vat_rate=20, idempotency_key=key, **values))
+    return client.post(FORM, InvoiceBody(vat_rate=20, idempotency_key=key, **values))
 
 
 def test_logging_in_leads_to_the_form(client, db, settings):
@@ -42,12 +45,17 @@ def test_another_companys_invoice_is_not_shown(client, db):
     assert client.get(page).status_code == 404
 
 
-def test_a_submission_after_the_session_has_expired_is_explained_and_kept(client, db):
-    assert "You were logged out" in client.get(submit(client, "mine", customer="Initech").url).text
+def test_what_was_sent_after_the_session_expired_is_not_shown_to_the_next_user(client, db):
+    login = client.get(submit(client, "mine", customer="Initech").url).text
+    assert "look for it in the list" in login
     client.force_login(UserFactory())
-    page = client.get(FORM).text
-    assert ('value="Initech"' in page, 'value="mine"' in page) == (True, True)
-    assert 'value="Initech"' not in client.get(FORM).text
+    assert "Initech" not in client.get(FORM).text
+
+
+def test_no_page_may_be_cached(client, db):
+    client.force_login(UserFactory())
+    for page in (FORM, submit(client, "k").url, "/invoices/"):
+        assert "no-store" in client.get(page)["Cache-Control"]
 
 
 def test_a_user_with_no_company_is_told_so_and_can_log_out(client, db):
@@ -64,3 +72,15 @@ def test_the_list_has_the_companys_own_invoices(client, db):
         submit(client, "k", customer=customer)
     page = client.get("/invoices/").text
     assert ("Ours" in page, "Theirs" in page) == (True, False)
+
+
+def test_the_list_has_dates_totals_and_pages_with_the_newest_first(client, db, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
+    client.force_login(user := UserFactory())
+    for _ in range(3):
+        invoice = invoices.issue_invoice(user.company, customer="Initech", net_amount=100050)
+    first, second = (client.get("/invoices/", {"page": page}).text for page in ("junk", 2))
+    numbers = [re.findall(r'href="/invoices/(\d+)/"', page) for page in (first, second)]
+    assert numbers == [["3", "2"], ["1"]]
+    assert all(text in first for text in ("1,200.60", f"{invoice.created_at:%b %Y}", "?page=2"))
+    assert first.index("New invoice") < first.index("<table")

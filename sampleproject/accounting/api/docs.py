@@ -27,3 +27,15 @@ def example(**body: object) -> OpenApiExample:
 def creates(serializer: Any, **body: object) -> Callable[[V], V]:
     create = extend_schema(responses={201: serializer, 400: INVALID}, examples=[example(**body)])
     return cast(Callable[[V], V], extend_schema_view(create=create))
+
+
+def examples_for_forms(result: dict[str, Any], **kwargs: object) -> dict[str, Any]:
+    """Copy each example to its fields, which is where the docs page looks to fill in a form."""
+    for path in result["paths"].values():
+        if "post" in path:
+            body = path["post"]["requestBody"]["content"]["application/json"]
+            values = body["examples"]["Example"]["value"]
+            schema = result["components"]["schemas"][body["schema"]["$ref"].rpartition("/")[2]]
+            for name, field in schema["properties"].items():
+                field["example"] = values.get(name, "")
+    return result

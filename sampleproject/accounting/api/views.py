@@ -14,7 +14,7 @@ from rest_framework.views import APIView
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from accounting import checkout, ledger, provider, tasks
-from accounting.api import docs, serializers
+from accounting.api import docs, parsers, serializers
 from accounting.models import CompanyRecord, Invoice, JournalEntry, Payout, SettlementBatch
 from accounts.auth import company_of
 from django_idempotency.drf import IdempotencyMixin
@@ -52,6 +52,7 @@ class TransactionViewSet(AppendOnlyViewSet[JournalEntry]):
 
     queryset = JournalEntry.objects.prefetch_related("postings").order_by("id")
     serializer_class = serializers.TransactionSerializer
+    parser_classes = [parsers.JSONParser]  # The postings are a list, which a form cannot hold.
     idempotency = {"body_field": "idempotencyKey"}
 
 
