@@ -1,47 +1,45 @@
+from time import time
+from typing import Any
+from urllib.parse import quote
 from uuid import uuid4
 
 from django import template
 from django.forms import BaseForm, BaseFormSet
-from django.utils.html import format_html
+from django.forms.renderers import DjangoTemplates
 from django.utils.safestring import mark_safe
 
 from django_idempotency import compat
+from django_idempotency.formats.requests import NAMES_FIELD
 from django_idempotency.forms import FIELD, FRESH_KEYS, SHOWED_ERRORS
 
 register = template.Library()
-
-# On Back, a browser may fetch the page anew, with a new key, and fill in what was typed before.
-# This keeps the first key in the history entry, and puts it back. A form that a script adds after
-# the page has loaded is a new form, and is left alone.
-KEEP_KEY = """\
-if (document.readyState == "loading") {
-  const input = document.currentScript.previousElementSibling;
-  const slot = input.name + document.getElementsByName(input.name).length;
-  const isBack = performance.getEntriesByType("navigation")[0]?.type == "back_forward";
-  if (isBack && history.state?.[slot]) input.value = history.state[slot];
-  history.replaceState({...history.state, [slot]: input.value}, "");
-}"""
+renderer = DjangoTemplates()  # As for Django's widgets: it works whatever the TEMPLATES setting is.
 
 
 @register.simple_tag(takes_context=True)
 def idempotency_key(context: template.Context, name: str = FIELD) -> str:
     """A hidden field with a fresh key. ``name`` must match the view's ``body_field``."""
-    request, key = getattr(context, "request", None), str(uuid4())
+    request, key = getattr(context, "request", None), f"{uuid4()}.{int(time())}"
+    # By type(), as isinstance() would evaluate each lazy object in the context.
+    values: Any = context.flatten().values()
+    forms = [value for value in values if issubclass(type(value), BaseForm | BaseFormSet)]
     if request is not None:
         vars(request).setdefault(FRESH_KEYS, []).append(key)
-        if any(map(_has_errors, context.flatten().values())):
+        if any(form.is_bound and not form.is_valid() for form in forms):
             setattr(request, SHOWED_ERRORS, True)
-    field = format_html('<input type="hidden" name="{}" value="{}">', name, key)
-    # A page that answers a POST is fetched anew by posting again, with the same key. There the
-    # script would do harm: a browser turns the history entry that it changes into a GET.
-    if getattr(request, "method", None) != "GET":
-        return field
-    nonce = compat.django.csp_nonce(request)
-    attribute = format_html(' nonce="{}"', nonce) if nonce else ""
-    return format_html("{}<script{}>{}</script>", field, attribute, mark_safe(KEEP_KEY))
+    field = {"name": name, "key": key, "names_field": NAMES_FIELD, "names": _names(context, forms)}
+    is_get, nonce = getattr(request, "method", None) == "GET", compat.django.csp_nonce(request)
+    script = {"is_get": is_get, "nonce": nonce}
+    return mark_safe(renderer.render("django_idempotency/key.html", field | script))
 
 
-def _has_errors(value: object) -> bool:
-    # By type(), as isinstance() would evaluate each lazy object in the context.
-    is_form = issubclass(type(value), BaseForm | BaseFormSet)
-    return is_form and value.is_bound and not value.is_valid()  # type: ignore[attr-defined]
+def _names(context: Any, forms: list[Any]) -> str:
+    """The fields that are known not to be passwords, for a browser that runs no script."""
+    # A template may write a password input by hand, whichever widget the form has for it.
+    if "password" in (context.template.source + context.render_context.template.source).lower():
+        return ""
+    fields = [field for form in forms if isinstance(form, BaseForm) for field in form]
+    passwords = {
+        it.html_name for it in fields if getattr(it.field.widget, "input_type", "") == "password"
+    }
+    return " ".join(quote(it.html_name) for it in fields if it.html_name not in passwords)
