@@ -14,6 +14,7 @@ from django_idempotency.exceptions import KeyInFlight, Refusal, ResponseNotKept
 from django_idempotency.http.errors import problem_details
 from django_idempotency.http.guard import PLAIN_GUARD
 from django_idempotency.http.placement import clean_attribute, is_misplaced
+from django_idempotency.http.transactions import watch_drf_checks
 from django_idempotency.http.wrapping import guard_view
 
 __all__ = ["IdempotencyMixin", "exception_handler_response"]
@@ -31,6 +32,7 @@ class IdempotencyMixin:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        watch_drf_checks()
         clean_attribute(cls.idempotency, cls)
         if issubclass(cls, View) and not hasattr(cls, "initialize_request"):
             raise ImproperlyConfigured(

@@ -52,6 +52,8 @@ class KeyReused(Refusal):
     status = 422
     code = "idempotency_key_reuse"
     detail = f"This idempotency key was already used for something different. {REUSE_ADVICE}"
+    # The answer to the first request, where it is known that the same caller sent that.
+    _first: object = None
 
 
 class ResponseNotKept(Refusal):
@@ -78,6 +80,14 @@ class OperationAbandoned(Refusal):
         "This operation stopped halfway and has been called off. "
         "Start again with a new idempotency key."
     )
+
+
+class KeyExpired(Refusal):
+    """A form is older than the retention, so an earlier submission may have been forgotten."""
+
+    status = 410
+    code = "idempotency_key_expired"
+    detail = "This form is out of date. Check whether it was submitted before, and use a new one."
 
 
 class KeyReentered(IdempotencyError):

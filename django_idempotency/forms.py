@@ -9,18 +9,18 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.utils.html import escape
 
-from django_idempotency.core.claim import UNSTORED, Result
 from django_idempotency.core.hold import Hold
-from django_idempotency.databases import table_for
-from django_idempotency.exceptions import KeyReused, Refusal
-from django_idempotency.formats.encryption import unseal
+from django_idempotency.core.outcomes import Outcome, Result
+from django_idempotency.exceptions import Refusal
 from django_idempotency.http import responses
+from django_idempotency.http.attempt import Attempt, Handler
 from django_idempotency.http.bodies import FORM
+from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard, Handler, may_replay
+from django_idempotency.http.guard import Guard, may_replay
 from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.identity import Claim
-from django_idempotency.options import Options, ViewOptions, clean
+from django_idempotency.options import ViewOptions, clean
 
 __all__ = ["idempotent_form"]
 
@@ -69,48 +69,31 @@ class FormGuard(Guard):
     def is_from_form(self, request: HttpRequest) -> bool:
         return True
 
-    def is_rejection(self, exchange: Exchange, response: HttpResponseBase, hold: Hold) -> bool:
-        is_rejected = response.status_code >= 400 or SHOWED_ERRORS in vars(exchange.raw)
-        # The database may know of writes that no statement showed, such as a COPY.
-        return is_rejected and _written_tables(hold) <= vars(exchange)["written_before"]
+    def is_rejection(self, exchange: Exchange, response: HttpResponseBase) -> bool:
+        return response.status_code >= 400 or SHOWED_ERRORS in vars(exchange.raw)
 
     def work(
-        self, exchange: Exchange, options: Options, handler: Handler, hold: Hold
-    ) -> tuple[HttpResponseBase | Exception, Result | None]:
-        vars(exchange)["written_before"] = _written_tables(hold)
-        response, result = super().work(exchange, options, handler, hold)
-        if result is None or result is UNSTORED:
+        self, exchange: Exchange, handler: Handler, client: Client, hold: Hold
+    ) -> tuple[Attempt | HttpResponseBase, Result]:
+        attempt, result = super().work(exchange, handler, client, hold)
+        response = getattr(attempt, "response", None)
+        if result.outcome is Outcome.ROLLED_BACK:
             # The key is still free, and Back leads to a page that has it. The page that shows the
             # errors must have the same one, or one form could be submitted twice.
             show_again = partial(_show_key_again, exchange.raw, hold.claim.identity.key)
             if hasattr(response, "add_post_render_callback"):
-                response.add_post_render_callback(show_again)
+                response.add_post_render_callback(show_again)  # type: ignore[union-attr]
             elif isinstance(response, HttpResponse):
                 show_again(response)
-        return response, result
+        return attempt, result
 
-    def refuse(
-        self, exchange: Exchange, options: Options, error: Refusal, claim: Claim
-    ) -> HttpResponseBase:
-        # Any other detail is about a header or a session, so this may be somebody else.
-        if error.detail == KeyReused.detail and may_replay(exchange, options):
-            setattr(exchange.request, FIRST_URL, _first_url(claim))
-        return super().refuse(exchange, options, error, claim)
-
-
-def _written_tables(hold: Hold) -> set[str]:
-    traces = hold.table.traces()
-    return {trace.name for trace in traces if trace.kind == "write" and trace.rows_written}
+    def refuse(self, exchange: Exchange, error: Refusal, claim: Claim) -> HttpResponseBase:
+        first = getattr(error, "_first", None)
+        if first and first.content and may_replay(exchange, claim.options):
+            setattr(exchange.request, FIRST_URL, responses.rebuild(first).get("Location"))
+        return super().refuse(exchange, error, claim)
 
 
 def _show_key_again(request: HttpRequest, key: str, response: HttpResponse) -> None:
     for fresh in getattr(request, FRESH_KEYS, ()):
         response.content = response.content.replace(fresh.encode(), escape(key).encode())
-
-
-def _first_url(claim: Claim) -> str | None:
-    row = table_for(claim.database).read(claim.identity)
-    if row and row.result and 300 <= (row.status or 0) < 400:
-        payload = unseal(row.result, claim.identity.id.bytes)
-        return responses.rebuild(Result(payload, row.status)).get("Location") if payload else None
-    return None

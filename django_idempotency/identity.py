@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
 from django.db.models import Model
 
 from django_idempotency.exceptions import KeyInvalid
 from django_idempotency.formats.digests import key_id, model_label
-from django_idempotency.options import get_settings
+from django_idempotency.formats.fingerprints import Fingerprint, of_value
+from django_idempotency.options import Options, get_settings
 
 MAX_KEY_LENGTH = 255
 
@@ -57,34 +58,46 @@ class Claim(NamedTuple):
     """What a view, function or task asks for."""
 
     identity: Identity
-    # The fingerprint. For a body that Django may yet refuse, a function that works it out.
-    payload: bytes | Callable[[], bytes] | None
     database: str
-    retention: timedelta
-    wait: timedelta
-    resumable: bool
+    options: Options
+    # Of the request, or of the call's arguments. For a body that Django may yet refuse as too
+    # large, a function that works it out.
+    digest: bytes | Callable[[], bytes] | None = None
+    # What else a retry must repeat. See Fingerprint, which has the digests of these values.
+    headers: Mapping[str, str] = {}
+    caller: Mapping[str, object] = {}
+    address: str | None = None
     # ATOMIC_REQUESTS has opened a transaction around this view. Unlike any other caller's, it
     # holds none of the work yet, so it may be committed or given up.
     in_request_transaction: bool = False
-    # What a retry must share with the first attempt besides its payload: digests, by a name that
-    # a refusal can show. They are kept apart from the fingerprint, so that rows from before one
-    # was asked for still match. A first attempt that gives None sets no condition.
-    conditions: Mapping[str, str | None] = {}
 
-    @property
-    def fingerprint(self) -> bytes | None:
-        return self.payload() if callable(self.payload) else self.payload
+    def fingerprint(self) -> Fingerprint:
+        key_id, digest = self.identity.id, self.digest() if callable(self.digest) else self.digest
+        headers = {name: of_value(key_id, value) for name, value in self.headers.items()}
+        caller = {name: of_value(key_id, value) for name, value in self.caller.items() if value}
+        return Fingerprint(digest.hex() if digest else None, headers, caller, self.address)
 
 
-def identify(kind: str, scope: Scope, key: str, endpoint: str) -> Identity:
-    namespace = current_namespace()
+def identify(
+    kind: str, scope: Scope, key: str, endpoint: str, namespace: str | None = None
+) -> Identity:
+    namespace = current_namespace() if namespace is None else namespace
     return Identity(key_id(namespace, kind, scope, key), namespace, kind, scope, key, endpoint)
+
+
+def released_namespace() -> str:
+    """Where formats 1 and 2 put this tenant's keys. They did not default to the schema."""
+    return "" if get_settings().namespace is None else current_namespace()
 
 
 def current_namespace() -> str:
     namespace = get_settings().namespace
-    if not callable(namespace):
-        return namespace or ""
+    if namespace is None:
+        # With django-tenants, the connection names the tenant's schema.
+        alias = get_settings().tenant_database
+        return str(getattr(connections[alias], "schema_name", "")) if alias else ""
+    if isinstance(namespace, str):
+        return namespace
     value = namespace()
     if not value or not isinstance(value, str):
         raise ImproperlyConfigured(

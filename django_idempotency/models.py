@@ -8,7 +8,7 @@ from typing import Self
 from django.db import models, router
 from django.utils import timezone
 
-from django_idempotency.formats import journal
+from django_idempotency.formats import fingerprints, journal
 from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace
 
@@ -29,7 +29,8 @@ _Manager = models.Manager.from_queryset(IdempotencyKeyQuerySet)
 class IdempotencyKeyManager(_Manager["IdempotencyKey"]):
     def get_queryset(self) -> IdempotencyKeyQuerySet:
         # A replica that lags would not know of a key that has just been used.
-        return super().get_queryset().using(self._db or router.db_for_write(self.model))
+        keys = super().get_queryset().using(self._db or router.db_for_write(self.model))
+        return keys.exclude(fingerprint=fingerprints.MOVED)  # Such a row is not an operation.
 
 
 class IdempotencyKey(models.Model):

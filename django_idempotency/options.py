@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     options: Options
     namespace: str | Callable[[], Any] | None
     encryption_keys: tuple[bytes, ...]
+    tenant_database: str | None  # The alias that django-tenants manages, if the project uses it.
 
 
 class Dotted(NamedTuple):
@@ -172,7 +173,7 @@ class ViewOptions(HttpOptions, total=False):
     ignore_fields: Annotated[Collection[str], TEXT.many(), frozenset()]
     compare_headers: Annotated[Collection[str], HEADER.many(), frozenset()]
     rollback_statuses: Annotated[Collection[int], _status(100, 599).many(), NOT_FINAL]
-    commit_client_errors: Annotated[bool, FLAG, False]
+    commit_client_errors: Annotated[bool, FLAG, True]
     reuse_status: Annotated[int, _status(400, 499), 422]
     replay_status: Annotated[int | None, _status(200, 299).or_none(), None]
     max_response_bytes: Annotated[int, SIZE, 10 * 2**20]
@@ -190,6 +191,7 @@ def _declared(kind: type) -> dict[str, tuple[Rule, Any]]:
     return {spell(name): hint.__metadata__ for name, hint in hints.items()}
 
 
+@cache
 def defaults(kind: type) -> Options:
     return Options(**{name.lower(): default for name, (_, default) in _declared(kind).items()})
 
@@ -228,7 +230,9 @@ def get_settings() -> Settings:
     given = clean(getattr(settings, "DJANGO_IDEMPOTENCY", {}), "DJANGO_IDEMPOTENCY", SettingOptions)
     values = vars(defaults(SettingOptions)) | given
     namespace, encryption_keys = values.pop("namespace"), values.pop("encryption_keys")
-    return Settings(Options(**values), namespace, encryption_keys)
+    has_tenants = hasattr(settings, "TENANT_MODEL")
+    tenant_database = getattr(settings, "TENANT_DB_ALIAS", "default") if has_tenants else None
+    return Settings(Options(**values), namespace, encryption_keys, tenant_database)
 
 
 @receiver(setting_changed)

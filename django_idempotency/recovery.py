@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
@@ -10,18 +9,18 @@ from django.http import HttpResponseBase
 
 from django_idempotency import compat
 from django_idempotency.core import reports
-from django_idempotency.core.claim import Result
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.operation import Operation
+from django_idempotency.core.outcomes import Result
 from django_idempotency.core.reports import logger
-from django_idempotency.core.steps import Steps
 from django_idempotency.databases import table_for
 from django_idempotency.databases.answers import Taken
 from django_idempotency.exceptions import KeyInFlight, OperationAbandoned, OperationError
-from django_idempotency.formats import encryption, fingerprints, journal, results
+from django_idempotency.formats import fingerprints, journal, results
 from django_idempotency.http import responses
 from django_idempotency.identity import Claim, Identity, Scope, current_namespace, printable
 from django_idempotency.options import EVENT_RETENTION, clean, get_settings
+from django_idempotency.steps.taking import RecordedSteps
 
 __all__ = ["recover"]
 
@@ -31,15 +30,15 @@ Handler = Callable[["Recovering"], object]
 class Recovering(Operation):
     """The operation as a handler gets it. ``key`` is its ``IdempotencyKey``."""
 
-    def __init__(self, key: Any, steps: Steps) -> None:
-        super().__init__(key.id, lambda: steps.hold.claim.database, steps.take)
+    def __init__(self, key: Any, steps: RecordedSteps) -> None:
+        super().__init__(steps.hold, steps.database, steps.take)
         self.key, self.results = key, _Results(steps)
 
 
 class _Results(Mapping[str, Any]):
     """Each is loaded when asked for, so one that can no longer be loaded does not stop recovery."""
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: RecordedSteps) -> None:
         self._steps, self._loaded = steps, dict[str, Any]()
 
     def __getitem__(self, name: str) -> Any:
@@ -69,7 +68,6 @@ def recover(
     if not callable(handler) or iscoroutinefunction(handler):
         raise TypeError("The handler of recover() must be a sync function.")
     kept = None if retention is None else clean({"retention": retention}, "recover()")["retention"]
-    encryption.ciphers()  # If the encryption keys are unusable, fail now and not after a refund.
     namespace, closed = printable(current_namespace()), 0
     # Another tenant's steps name rows by ids that would find this tenant's.
     for key in [key for key in keys if key.namespace == namespace]:
@@ -93,7 +91,8 @@ def close(key: Any, handler: Handler | None, retention: timedelta | None = None)
         key.id, key.namespace, key.kind, Scope("", key.scope), key.key, key.endpoint
     )
     kept = retention or _retention_of(key)
-    claim = Claim(identity, None, table.connection.alias, kept, timedelta(0), resumable=True)
+    options = get_settings().options.replace(retention=kept, resumable=True)
+    claim = Claim(identity, table.connection.alias, options)
     if key.id in table.held or not isinstance(answer := table.take(claim), Taken):
         return False
     with Hold(claim, table, answer) as hold:
@@ -106,22 +105,22 @@ def close(key: Any, handler: Handler | None, retention: timedelta | None = None)
         result = handler and _settle(key, handler, hold)
         if result is None:
             hold.fingerprint = fingerprints.ABANDONED
-            hold.finish(b"", None if key.kind == "call" else OperationAbandoned.status, None)
+            hold.finish(Result(b"", None if key.kind == "call" else OperationAbandoned.status))
         else:
-            hold.finish(*result)
-            table.connection.on_commit(partial(reports.completed, identity))
+            hold.finish(result, on_commit=reports.Report(claim).completed)
     outcome = "Abandoned" if result is None else "Recovered"
     logger.info("%s %s %r: key %r, scope %r", outcome, key.kind, key.endpoint, key.key, key.scope)
     return True
 
 
 def _settle(key: Any, handler: Handler, hold: Hold) -> Result | None:
-    with Steps(hold) as steps:
+    steps = RecordedSteps(hold)
+    with steps.obstacles:
         # Commit a mark before the handler can refund anything. From then on no retry resumes the
         # operation, even if the handler dies and everything else that it did rolls back.
         if not fingerprints.is_recovering(hold.fingerprint):
             hold.fingerprint = fingerprints.RECOVERING + (hold.fingerprint or b"")
-            steps.commit()
+            steps.commit(hold.row.journal)
         with (operation := Recovering(key, steps)):
             value = handler(operation)
             result = None if value is None else _to_store(value, hold)
@@ -142,7 +141,7 @@ def _to_store(value: object, hold: Hold) -> Result:
         )
     if value.status_code in options.rollback_statuses:
         raise OperationError(f"The handler answered {value.status_code}, which is never stored.")
-    return responses.capture(value, options.max_response_bytes)
+    return Result(responses.capture(value, options.max_response_bytes), value.status_code)
 
 
 def _retention_of(key: Any) -> timedelta:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
 
 from django_idempotency.http.guard import PLAIN_GUARD, Guard
+from django_idempotency.http.transactions import watch_drf_checks
 from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.options import ViewOptions, clean
 
@@ -21,5 +22,6 @@ def idempotent(view: Any = None, /, **options: Unpack[ViewOptions]) -> Any:
 
     It goes on a function view or a handler, sync or async, under any authentication.
     """
+    watch_drf_checks()
     decorator = decorator_for(Guard(clean(options, "@idempotent")) if options else PLAIN_GUARD)
     return decorator if view is None else decorator(view)

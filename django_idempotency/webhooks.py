@@ -1,18 +1,24 @@
 """``once_per_event``: the entrance for webhooks."""
 
+import os
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, Unpack
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseBase
 
 from django_idempotency import compat
-from django_idempotency.core.claim import Result
+from django_idempotency.core.outcomes import Result
 from django_idempotency.exceptions import KeyMissing
-from django_idempotency.formats.requests import Body
+from django_idempotency.formats.requests import Body, address_digest, body_digest
 from django_idempotency.http import keys, responses
+from django_idempotency.http.attempt import Handler
+from django_idempotency.http.bodies import read_body
+from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard, Handler, verdict
+from django_idempotency.http.guard import Guard, verdict
+from django_idempotency.http.scopes import Caller
 from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.identity import Scope
 from django_idempotency.options import (
@@ -33,6 +39,7 @@ V = TypeVar("V", bound=Callable[..., Any])
 EVENT_DEFAULTS = defaults(ViewOptions).replace(
     header=None,
     required=True,
+    commit_client_errors=False,
     retention=EVENT_RETENTION,
     # Only a 2xx marks an event done, so a delivery with a bad signature cannot spend its id.
     rollback_statuses=frozenset({*range(100, 200), *range(300, 600)}),
@@ -92,24 +99,29 @@ class EventGuard(Guard):
             raise KeyMissing(f"This delivery has no event id in {place}. Send the event's id.")
         return key
 
-    def scope(self, exchange: Exchange, options: Options) -> Scope:
+    def caller(self, exchange: Exchange, options: Options, key: str) -> Caller:
         scope = Scope.of(options.scope(exchange.request) if options.scope else exchange.raw.path)
-        return Scope(f"{scope.type} from {self.source}", scope.text)
+        return Caller(Scope(f"{scope.type} from {self.source}", scope.text))
 
     def endpoint(self, exchange: Exchange) -> str:
         return f"{super().endpoint(exchange)} ({self.source})"
 
-    def fingerprint(self, exchange: Exchange, body: Body | None, options: Options) -> None:
-        """Deliveries are not compared, because senders change an event's body between them."""
+    def digest(self, exchange: Exchange, body: Body | None, options: Options) -> Any:
+        try:
+            found = body or read_body(exchange, None)
+        except ImproperlyConfigured:  # Something has used up the stream, so no body is like this.
+            return os.urandom(32)
+        return cache(lambda: bytes.fromhex(body_digest(found)))
 
-    def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
+    def compared(self, exchange: Exchange, options: Options) -> dict[str, Any]:
+        return {"address": address_digest(exchange.raw)}
+
+    def keep(self, response: HttpResponseBase, options: Options, client: Client) -> bytes:
         if self.verify:
-            return super().keep(exchange, options, response)
+            return responses.capture(response, options.max_response_bytes)
         responses.capture(response, 0)  # Nothing is kept, but a stream must run before the commit.
-        return Result(b"", response.status_code)
+        return b""
 
-    def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
+    def replay(self, result: Result, options: Options, client: Client) -> HttpResponseBase:
         # Without verify, nothing has checked this delivery's signature, so it gets no content.
-        if self.verify and result.payload:
-            return super().replay(exchange, options, result)
-        return HttpResponse()
+        return responses.rebuild(result) if self.verify and result.content else HttpResponse()

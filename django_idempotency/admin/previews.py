@@ -7,7 +7,7 @@ import re
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.html import format_html
 
-from django_idempotency.core.claim import Result
+from django_idempotency.core.outcomes import Result
 from django_idempotency.exceptions import ResultUnreadable
 from django_idempotency.formats.encryption import unseal
 from django_idempotency.formats.fingerprints import ABANDONED

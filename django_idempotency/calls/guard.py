@@ -1,7 +1,6 @@
 """Guarding a function call: what ``once`` and ``IdempotentTask`` share."""
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from inspect import BoundArguments, Parameter, signature
 from typing import Any, TypeVar
 
@@ -10,11 +9,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django_idempotency.calls.templates import compile_template
 from django_idempotency.core import claim, reports
 from django_idempotency.core.hold import Hold
+from django_idempotency.core.outcomes import Result
 from django_idempotency.databases import write_alias
 from django_idempotency.exceptions import KeyInvalid
 from django_idempotency.formats import arguments, results
 from django_idempotency.identity import NO_SCOPE, Claim, Scope, clean_key, identify
-from django_idempotency.options import CallOptions, clean, get_settings
+from django_idempotency.options import CallOptions, clean, defaults, get_settings
+from django_idempotency.steps import operation_of
 
 T = TypeVar("T")
 
@@ -54,12 +55,13 @@ class GuardedCall:
         fingerprint = fingerprint or arguments.fingerprint(self.name, bound, self.ignored)
         request = self._claim(bound, default_key, fingerprint)
 
-        def work(hold: Hold) -> tuple[T, claim.Result]:
-            value = call()
-            return value, claim.Result(results.dump(value, request.database))
+        def work(hold: Hold) -> tuple[T, Result]:
+            with operation_of(hold):
+                value = call()
+            return value, Result(results.dump(value, request.database))
 
-        def replay(result: claim.Result) -> T:
-            value: T = results.load(result.payload, request.database)
+        def replay(result: Result) -> T:
+            value: T = results.load(result.content, request.database)
             on_replay()
             return value
 
@@ -82,14 +84,9 @@ class GuardedCall:
             reports.refused(identify("call", NO_SCOPE, "", self.name), error)
             error.add_note(f"In {self.name!r}.")  # Not in its detail, which a client may be shown.
             raise
-        return Claim(
-            identify("call", scope, key, self.name),
-            fingerprint,
-            self._database(bound),
-            self.options.get("retention", get_settings().options.retention),
-            self.options.get("wait", timedelta(0)),
-            self.options.get("resumable", False),
-        )
+        options = defaults(CallOptions).replace(retention=get_settings().options.retention)
+        identity = identify("call", scope, key, self.name)
+        return Claim(identity, self._database(bound), options.replace(**self.options), fingerprint)
 
     def _database(self, bound: BoundArguments) -> str:
         if "database" in self.templates:

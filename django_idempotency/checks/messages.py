@@ -14,7 +14,6 @@ HINTS = {
     "E002": "Correct the view's options, which are those of @idempotent.",
     "E003": "Correct the path, or give the callable itself.",
     "E004": "Use an alias from DATABASES, or a callable that gives one.",
-    "E005": "Install this package's extra 'encryption', or remove ENCRYPTION_KEYS.",
     "E006": "List it first, as in class InvoiceViewSet(IdempotencyMixin, ModelViewSet).",
     "E007": "Remove transaction.atomic: the view and each of its steps are atomic already.",
     "E008": "Put @transaction.non_atomic_requests(using=...) on the view, for that database.",
@@ -28,8 +27,8 @@ HINTS = {
     "W006": f'Add the task "{PURGE_TASK}" to CELERY_BEAT_SCHEDULE. If cron or another scheduler '
     'runs it or "manage.py idempotency_purge", add "django_idempotency.W006" to '
     "SILENCED_SYSTEM_CHECKS.",
-    "W007": "Set NAMESPACE to a callable that gives connection.schema_name. Stored keys will then "
-    "look new. If your keys and scopes never repeat between tenants, silence this check instead.",
+    "W007": "Remove NAMESPACE, or make it a callable that includes connection.schema_name. If your "
+    "keys and scopes never repeat between tenants, silence this check instead.",
     "W008": "Route django_idempotency to that database too, or give the database option to the "
     "views, functions and tasks that write there. If none does, silence this check.",
     "W009": "Put @idempotent on it, under its authentication, or name it in exempt.",

@@ -12,7 +12,6 @@ from django.db import connections
 from django_idempotency import compat
 from django_idempotency.checks.messages import SETTING, message
 from django_idempotency.databases import write_alias
-from django_idempotency.formats import encryption
 from django_idempotency.options import Dotted, Options, get_settings
 from django_idempotency.routes import Route
 
@@ -21,10 +20,6 @@ def check_setting() -> Iterator[CheckMessage]:
     options, namespace = get_settings().options, get_settings().namespace
     yield from _check_paths([*vars(options).values(), namespace], SETTING)
     yield from _check_alias(options, SETTING)
-    try:
-        encryption.ciphers()
-    except ImproperlyConfigured as error:
-        yield message("E005", error, SETTING)
 
 
 def check_route(route: Route) -> Iterator[CheckMessage]:

@@ -61,10 +61,9 @@ def check_routers(routes: list[Route]) -> Iterator[CheckMessage]:
 
 
 def check_tenants() -> Iterator[CheckMessage]:
-    # A namespace that is a fixed string is the same for every tenant, so it does not count.
-    if apps.is_installed("django_tenants") and not callable(get_settings().namespace):
+    if apps.is_installed("django_tenants") and isinstance(get_settings().namespace, str):
         text = (
-            "django-tenants is installed, and no NAMESPACE tells tenants apart. A tenant that "
+            "django-tenants is installed, and NAMESPACE is the same for all tenants. One that "
             "uses the same key as another gets the other's result, and its own work does not run."
         )
         yield message("W007", text, SETTING)

@@ -1,9 +1,11 @@
 """Django's private names."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import IO, Any
 
+from django.conf import settings
+from django.core.handlers.base import BaseHandler
 from django.db import transaction
 
 
@@ -101,9 +103,45 @@ def set_csp_nonce(request: Any, nonce: str) -> None:
     request._csp_nonce = nonce
 
 
+def added_messages(request: Any) -> list[Any]:
+    """The messages that this request has added, and that no page has shown."""
+    return list(getattr(getattr(request, "_messages", None), "_queued_messages", ()))
+
+
+def add_messages(request: Any, messages: list[Any]) -> None:
+    """Add those that are not already waiting to be shown. Iterating would mark them as shown."""
+    if (storage := getattr(request, "_messages", None)) is not None:
+        for each in messages:
+            if each not in storage._loaded_messages:
+                storage.add(each.level, each.message, each.extra_tags)
+
+
+def set_csrf_secret(request: Any, secret: str) -> None:
+    """What ``rotate_token()`` does, with a secret of our choice."""
+    request.META.update(CSRF_COOKIE=secret, CSRF_COOKIE_NEEDS_UPDATE=True)
+
+
+def middleware_handler() -> BaseHandler:
+    """A handler with the project's middleware. A request does not say which one is serving it."""
+    return _handler_with(*settings.MIDDLEWARE)
+
+
+@cache
+def _handler_with(*middleware: str) -> BaseHandler:
+    handler = BaseHandler()
+    handler.load_middleware()
+    return handler
+
+
 def closers(response: Any) -> list[Callable[[], object]]:
     """What ``response.close()`` calls. That method would also end the request, by a signal."""
     return response._resource_closers  # type: ignore[no-any-return]
+
+
+def insert_commit_hook(connection: Any, position: int, hook: Callable[[], object]) -> None:
+    """``on_commit``, but at this place among the hooks that are waiting."""
+    connection.on_commit(hook)
+    connection.run_on_commit.insert(position, connection.run_on_commit.pop())
 
 
 def is_waiting_for_commit(connection: Any, hook: Callable[[], object]) -> bool:

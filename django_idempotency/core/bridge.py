@@ -20,7 +20,7 @@ from django.db import connections
 
 from django_idempotency import compat
 from django_idempotency.core.reports import warn_once
-from django_idempotency.databases.statements import is_write
+from django_idempotency.core.watcher import Watcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -116,15 +116,14 @@ class _Bridge(Executor):
         return await sync.sync_to_async(call)()
 
     def _note_writes(self, task_name: str, call: Callable[[], T]) -> T:
-        def see(execute: Callable[..., Any], sql: object, *args: Any) -> Any:
-            if is_write(str(sql)) and (connection := args[-1]["connection"]).in_atomic_block:
-                self.uncommitted[task_name] = connection
-            return execute(sql, *args)
-
         with ExitStack() as stack:
-            for connection in connections.all(initialized_only=True):
-                stack.enter_context(connection.execute_wrapper(see))
-            return call()
+            watchers = [stack.enter_context(Watcher(each)) for each in connections.all(True)]
+            try:
+                return call()
+            finally:
+                for watcher in watchers:
+                    if watcher.writes and watcher.connection.in_atomic_block:
+                        self.uncommitted[task_name] = watcher.connection
 
     def __getattr__(self, name: str) -> Any:
         # A nested async_to_sync() reads attributes of the current executor: give it asgiref's.

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from functools import partial
-from typing import Any, ParamSpec, TypeVar, overload
+from functools import cached_property, partial
+from threading import Lock
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from uuid import UUID, uuid4
 
 from asgiref.sync import iscoroutinefunction
+from django.db import connections
 
 from django_idempotency.core.bridge import async_to_sync, sync_to_async
-from django_idempotency.core.steps import refuse
+from django_idempotency.core.hold import Hold
+from django_idempotency.databases import key_model
+from django_idempotency.databases.table import new_row
 from django_idempotency.exceptions import OperationError
 from django_idempotency.formats.digests import derived_key
+
+if TYPE_CHECKING:
+    from django_idempotency.models import IdempotencyKey
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,7 +43,23 @@ def current_operation() -> Operation:
 def keyed_database() -> str | None:
     """The alias of the running operation, if there is one and it holds a key."""
     operation = _current.get(None)
-    return operation._database() if operation and operation._holds_key else None
+    return (
+        operation._database() if operation and operation._is_running and operation._hold else None
+    )
+
+
+def in_own_thread(write: Callable[[], object]) -> None:
+    """Make a write in the operation's transaction, although its connection may be out of reach.
+
+    Async code and other threads cannot use that connection. Their write waits until the work or
+    its step returns.
+    """
+    if (operation := _current.get(None)) and (hold := operation._hold):
+        with operation._lock:
+            if operation._is_running and connections[hold.claim.database] is not hold.connection:
+                hold.queued.append(write)
+                return
+    write()
 
 
 def current_database() -> str | None:
@@ -48,54 +71,57 @@ def current_database() -> str | None:
 class Operation:
     """One attempt at an operation. Get it from ``current_operation()``."""
 
-    _is_running = _holds_key = _in_step = False
-    _step_names: tuple[str, ...] = ()
-
     def __init__(
         self,
-        key_id: UUID | None,
+        hold: Hold | None,
         database: Callable[[], str],
-        take_step: Callable[[str, Callable[[], Any]], Any] | None,
+        take_step: Callable[[str, Callable[[], Any]], Any] | None = None,
     ) -> None:
-        """``key_id`` is ``None`` if no key was sent, and ``take_step`` unless it is resumable."""
-        self._id = key_id
-        self._database = database
-        self._take_step = take_step
+        """``hold`` is ``None`` if no key was sent, and ``take_step`` unless it is resumable."""
+        self._hold, self._database, self._take_step = hold, database, take_step
+        self._is_running, self._lock = False, Lock()
 
     def __enter__(self) -> None:
         self._token = _current.set(self)
-        self._is_running, self._holds_key = True, self._id is not None
+        self._is_running = True
 
-    def __exit__(self, *exception: object) -> None:
-        self._is_running = self._holds_key = False
+    def __exit__(self, error_type: object, *details: object) -> None:
+        with self._lock:
+            self._is_running = False
         _current.reset(self._token)
+        if self._hold and not error_type:
+            self._hold.run_queued()
+
+    @cached_property
+    def key(self) -> IdempotencyKey | None:
+        """The key's row, for a ledger to record. ``None`` if no key was sent."""
+        if (hold := self._hold) is None:
+            return None
+        # Built from what we know, and not read: async code may ask, and cannot run a query.
+        key = key_model()(**new_row(hold.claim.identity, hold.started_at), steps=hold.row.journal)
+        key._state.adding, key._state.db = False, hold.claim.database
+        return key
+
+    @cached_property
+    def _id(self) -> UUID:
+        return self._hold.claim.identity.id if self._hold else uuid4()
 
     def derive_key(self, name: str) -> str:
         """A key for another API: a UUID that is the same on every attempt at this operation."""
-        self._id = self._id or uuid4()
         return derived_key(self._id, name)
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run ``function`` and commit its writes with its result; on a retry, give that result."""
-        if not isinstance(name, str) or not name:
-            refuse(name, "needs a name that is a string")
         if self._take_step is None:
-            refuse(name, "needs resumable=True on its view, function or task")
-        if not self._is_running:
-            refuse(name, "comes after its operation has ended. Take it before returning")
-        if name in self._step_names:
-            refuse(name, "was already taken. Give each step a name of its own")
-        if self._in_step:
-            refuse(name, "is inside another step. Take steps one after the other")
-        if iscoroutinefunction(function):
-            refuse(name, "has an async function. Use await operation.astep()")
-        self._in_step = True
-        try:
+            problem = "needs resumable=True on its view, function or task"
+        elif not self._is_running:
+            problem = "comes after its operation has ended. Take it before returning"
+        elif iscoroutinefunction(function):
+            problem = "has an async function. Use await operation.astep()"
+        else:
             value: T = self._take_step(name, partial(function, *args, **kwargs))
-        finally:
-            self._in_step = False
-        self._step_names += (name,)
-        return value
+            return value
+        raise OperationError(f"The step {name!r} {problem}.")
 
     @overload
     async def astep(

@@ -1,18 +1,19 @@
 """Logging and signals. Neither is ever given a body, an argument or a result."""
 
-import logging
 from contextlib import ExitStack
 from functools import lru_cache
+from logging import DEBUG, INFO, WARNING, getLogger
 
 from django.db import Error, connections, transaction
 from django.dispatch import Signal
 
 from django_idempotency import signals
+from django_idempotency.core.outcomes import Result
 from django_idempotency.databases import key_model
-from django_idempotency.exceptions import KeyReused, Refusal
-from django_idempotency.identity import Identity
+from django_idempotency.exceptions import KeyInFlight, KeyReused, Refusal
+from django_idempotency.identity import Claim, Identity
 
-logger = logging.getLogger("django_idempotency")
+logger = getLogger("django_idempotency")
 
 
 @lru_cache(maxsize=4096)
@@ -21,23 +22,52 @@ def warn_once(message: str, *args: object) -> None:
     logger.warning(message, *args)
 
 
-def completed(identity: Identity) -> None:
-    _report(signals.operation_completed, logging.DEBUG, "Completed", identity)
+class Report:
+    """Says how one attempt ended, in a log line and a signal."""
 
+    def __init__(self, claim: Claim) -> None:
+        self.identity, self.options = claim.identity, claim.options
+        self.is_settled = False  # The key has a result, so a later exception is no failure.
 
-def replayed(identity: Identity) -> None:
-    _report(signals.operation_replayed, logging.INFO, "Replayed", identity)
+    def completed(self, result: Result) -> None:
+        self.is_settled = True
+        _report(signals.operation_completed, "Completed", self.identity, result.status, DEBUG)
+
+    def replayed(self, status: int | None) -> None:
+        _report(signals.operation_replayed, "Replayed", self.identity, status)
+
+    def failed(self, status: int | None, error: Exception | None) -> None:
+        cause = ", ".join(str(each) for each in (status, error and type(error).__name__) if each)
+        what = f"Stored nothing ({cause or 'rolled back'}) for"
+        _report(signals.operation_failed, what, self.identity, status, error=error)
+
+    def raised(self, error: Exception) -> None:
+        # A refusal that has an identity is a nested operation's. To this one it is a failure.
+        if isinstance(error, Refusal) and error._identity is None:
+            if isinstance(error, KeyReused):
+                error.status = getattr(self.options, "reuse_status", error.status)
+            refused(self.identity, error)
+        elif not self.is_settled:
+            status = KeyInFlight.status if isinstance(error, KeyInFlight) else 500
+            self.failed(None if self.identity.kind == "call" else status, error)
 
 
 def refused(identity: Identity, error: Refusal) -> None:
-    """Report the refusal, unless it is a nested operation's and has been reported as that."""
-    if error._identity is None:
-        error._identity = identity
-        level = logging.WARNING if isinstance(error, KeyReused) else logging.INFO
-        _report(signals.operation_refused, level, f"Refused ({error.code})", identity, error=error)
+    error._identity = identity
+    level = WARNING if isinstance(error, KeyReused) else INFO
+    status = None if identity.kind == "call" else error.status
+    what = f"Refused ({error.code})"
+    _report(signals.operation_refused, what, identity, status, level, error=error)
 
 
-def _report(signal: Signal, level: int, what: str, identity: Identity, **extra: object) -> None:
+def _report(
+    signal: Signal,
+    what: str,
+    identity: Identity,
+    status: object,
+    level: int = INFO,
+    **extra: object,
+) -> None:
     _, namespace, kind, (_, scope), key, endpoint = identity
     logger.log(level, "%s %s %r: key %r, scope %r", what, kind, endpoint, key, scope)
     if not signal.receivers:
@@ -55,6 +85,7 @@ def _report(signal: Signal, level: int, what: str, identity: Identity, **extra: 
                 scope=scope,
                 key=key,
                 endpoint=endpoint,
+                status=status,
                 **extra,
             )
     except Error:

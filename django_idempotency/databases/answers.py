@@ -1,5 +1,6 @@
 """A key's row, and what a back end answers. To a claim: taken, finished or busy."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from django.db.transaction import Atomic
 END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
 # A connection's settings, by name.
-Settings = dict[str, str]
+Settings = dict[str, str | None]
+# The watcher gives it each of the work's statements: (run, sql, params, the work's own block).
+Listener = Callable[[Callable[[], Any], str, Any, Atomic | None], Any]
 
 
 class Row(NamedTuple):
@@ -33,12 +36,11 @@ class Row(NamedTuple):
         return self.steps if self.completed_at is None else ""
 
 
-class Trace(NamedTuple):
-    """Something that the open transaction has, by the database's own account."""
+class Held(NamedTuple):
+    """Something that the open transaction has, and that a commit would end."""
 
-    kind: str  # "write", "lock", "advisory" or "cursor"
+    kind: str  # "lock", "advisory" or "cursor"
     name: str
-    rows_written: int
 
 
 class Taken(NamedTuple):
@@ -46,8 +48,9 @@ class Taken(NamedTuple):
 
     row: Row
     block: Atomic
-    # By this the back end can tell later whether the transaction is still the one with the lock.
-    mark: Any
+    # Proof of the lock, which the back end wants back when it saves the row. By it, the back end
+    # can tell whether the open transaction is still the one that took the lock.
+    receipt: Any
 
 
 class Finished(NamedTuple):

@@ -1,7 +1,7 @@
 """MariaDB and MySQL."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -10,7 +10,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
 
-from django_idempotency.databases.answers import Row
+from django_idempotency.databases.answers import Listener, Row
+from django_idempotency.databases.statements import is_call, words_in
 from django_idempotency.databases.table import TABLE, Table
 from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.identity import Claim, Identity
@@ -21,6 +22,10 @@ COMMITS_BY_ITSELF = re.compile(
     r"(?!(OR REPLACE )?TEMPORARY)",
     re.IGNORECASE,
 )
+WRITING_FUNCTIONS = """
+SELECT routine_name FROM information_schema.routines WHERE routine_schema = DATABASE()
+AND (sql_data_access = 'MODIFIES SQL DATA'
+     OR sql_data_access = 'CONTAINS SQL' AND is_deterministic = 'NO')"""
 # Of a packet, for the rest of the statement. A value smaller than this is taken to fit.
 SPARE_BYTES = 64 * 2**10
 
@@ -77,13 +82,22 @@ class MySQLTable(Table):
         """InnoDB may answer a lost race by rolling back everything, our savepoint included."""
         return bool(self.connection.in_atomic_block and self.connection.needs_rollback)
 
-    def watch(self, execute: Callable[..., Any], sql: object, *args: Any) -> Any:
-        if self.connection.in_atomic_block and (commits := COMMITS_BY_ITSELF.match(str(sql))):
+    def listeners(self) -> list[Listener]:
+        return [self._refuse_commit]
+
+    def _refuse_commit(self, run: Callable[[], Any], sql: str, *args: object) -> Any:
+        if self.connection.in_atomic_block and (commits := COMMITS_BY_ITSELF.match(sql)):
             raise transaction.TransactionManagementError(
                 f"{commits[1]} would commit the operation's writes without its result, and every "
                 "retry would repeat them. Run it in transaction.on_commit(), or outside."
             )
-        return execute(sql, *args)
+        return run()
+
+    def hidden_writes(self, statements: Collection[str]) -> set[object]:
+        # The server does not say what a transaction has written, only which functions may write.
+        called = words_in(sql for sql in statements if is_call(sql))
+        functions = self._fetch_all(WRITING_FUNCTIONS) if called else []
+        return {name for (name,) in functions if name.lower() in called}
 
     def has_room_for(self, value: bytes | str) -> bool:
         if len(value) < SPARE_BYTES:

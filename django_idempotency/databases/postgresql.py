@@ -1,11 +1,11 @@
-"""PostgreSQL. The statements that take and save a key are in ``postgresql_functions``.
+"""PostgreSQL. Two functions in the database take and save a key: see migrations 0002 and 0005.
 
-No advisory locks: thousands in one transaction exhaust the server's lock table, and PgBouncer
-strands session-level ones. Nothing here outlasts its transaction.
+Planning those statements costs more than running them, and a function keeps its plans, even behind
+PgBouncer. Nothing here lasts beyond its transaction, so any connection pooler works.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
@@ -16,8 +16,8 @@ from django.utils import timezone
 
 from django_idempotency import compat
 from django_idempotency.databases import postgresql_session as session
-from django_idempotency.databases.answers import Row, Settings, Trace
-from django_idempotency.databases.postgresql_functions import ROW
+from django_idempotency.databases.answers import Held, Listener, Row, Settings
+from django_idempotency.databases.statements import words_in
 from django_idempotency.databases.table import TABLE, Table, new_row
 from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.identity import Claim, Identity, printable
@@ -25,8 +25,10 @@ from django_idempotency.identity import Claim, Identity, printable
 LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE = "55P03", "40001"
 IN_ERROR = 3  # The driver's status for a transaction in which a statement has failed.
 
-READ = f"SELECT {ROW}::text FROM {TABLE} k WHERE id = %s"
-TAKE = "SELECT django_idempotency_take_v1(%s, %s, %s, %s, %s, %s, %s, %s)"
+READ = f"""
+SELECT json_build_array(encode(fingerprint, 'hex'), status, encode(result, 'hex'),
+  completed_at, expires_at, steps, created_at)::text FROM {TABLE} WHERE id = %s"""
+TAKE = "SELECT django_idempotency_take_v2(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 SAVE = "django_idempotency_save_v1(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 
 # Each batch starts where the last one ended, not among the index entries of deleted rows. Of the
@@ -49,12 +51,14 @@ SELECT count, last FROM batch"""
 # For each alias, whether its last claim ran at SERIALIZABLE. It only saves work: a claim is safe
 # at every level whatever this says.
 _was_serializable: dict[str, bool] = {}
-# Finding these is slow, and waits for any locked table that has a policy.
-_names_in_catalog: dict[tuple[object, ...], list[str]] = {}
 
 
 class PostgreSQLTable(Table):
     purge_batch = 5000  # A delete here leaves the indexes to the vacuum, so it is quick.
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self.session = session.Session(connection.alias, self._fetch_all)
 
     def look(self, identity: Identity, now: datetime) -> Row | None:
         if hasattr(self.connection, "schema_name"):
@@ -69,9 +73,14 @@ class PostgreSQLTable(Table):
 
     def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
         # As text, because the driver spends longer setting up to convert a type than converting.
-        answer = self._call(TAKE, list(map(str, new_row(identity, now).values())))
-        stored, _was_serializable[self.connection.alias], mark = json.loads(answer)
-        return _row(stored) if stored else Row(), mark
+        values = map(str, new_row(identity, now).values())
+        # Thousands of advisory locks in one transaction would exhaust the server's lock table, so
+        # only a request's own transaction takes one.
+        is_request = identity.kind != "call" and len(self.connection.atomic_blocks) <= 2
+        if (answer := self._call(TAKE, [*values, is_request])) is None:
+            return None, None
+        stored, _was_serializable[self.connection.alias], receipt = json.loads(answer)
+        return _row(stored) if stored else Row(), receipt
 
     def look_again(self, claim: Claim, failure: DatabaseError | None) -> Row | None:
         if _sqlstate(failure) != SERIALIZATION_FAILURE or self.connection.get_autocommit():
@@ -79,8 +88,10 @@ class PostgreSQLTable(Table):
         # The row changed after the caller's transaction took its snapshot, and only a new
         # transaction can see that. A request's can be replaced, as its view has not begun.
         if claim.in_request_transaction and len(compat.django.open_blocks(self.connection)) == 1:
-            with self._between_transactions(self.settings(())):
-                pass
+            settings, blocks = self.settings(()), compat.django.open_blocks(self.connection)
+            with suppress(OperationalError):  # At SERIALIZABLE, the commit may lose a race.
+                blocks[0].__exit__(None, None, None)
+            self.begin(blocks, settings)
             return super().look_again(claim, failure)
         # At SERIALIZABLE, locking can also fail on a row that finished long ago.
         row = super().look_again(claim, failure)
@@ -93,69 +104,47 @@ class PostgreSQLTable(Table):
         if claim.in_request_transaction and not self.connection.needs_rollback:
             self.connection.needs_rollback = self._show("transaction_isolation") == "serializable"
 
-    def is_intact(self, mark: Any) -> bool:
+    def is_intact(self, receipt: Any) -> bool:
         return bool(self.connection.connection.info.transaction_status != IN_ERROR)
 
-    def save(self, identity: Identity, row: Row, mark: Any) -> bool:
-        if not self.is_intact(mark):
+    def save(self, identity: Identity, row: Row, receipt: Any) -> bool:
+        if not self.is_intact(receipt):
             return False
-        schema, token = mark
+        schema, token, _ = receipt
         sql = f"SELECT {schema.replace('%', '%%')}.{SAVE}"
         values = list(map(_text, row))
         outcome = self._call(sql, [token, printable(identity.endpoint), *values])
         if outcome == "no row":  # The work has deleted its own key, by erasing its scope.
-            _, mark = self.lock(identity, timezone.now(), exists=False)
-            return bool(mark) and self.save(identity, row, mark)
+            _, receipt = self.lock(identity, timezone.now(), exists=False)
+            return bool(receipt) and self.save(identity, row, receipt)
         return bool(outcome == "saved")
 
-    def traces(self) -> set[Trace]:
-        if self.connection.needs_rollback or not self.is_intact(None):
-            return set()
-        return set(map(Trace._make, self._fetch_all(session.TRACES)))
+    def listeners(self) -> list[Listener]:
+        # In a caller's transaction, SET LOCAL lasts beyond the work's own blocks with no key too.
+        is_outermost = len(compat.django.open_blocks(self.connection)) == 1
+        return [session.LocalSettings(self.session)] if is_outermost else []
+
+    def hidden_writes(self, statements: Collection[str]) -> set[object]:
+        # If a statement names the table, the watcher knows better whether it changed anything.
+        named, tables = words_in(statements), self._ask(session.WRITTEN)
+        return {(name, rows) for name, rows in tables if rows and name.lower() not in named}
+
+    def earlier_writes(self, receipt: Any) -> set[object]:
+        _, _, had_written = receipt
+        return self.hidden_writes(()) if had_written else set()
+
+    def held_by_transaction(self) -> set[Held]:
+        return set(map(Held._make, self._ask(session.HELD)))
 
     def settings(self, custom_names: Iterable[str]) -> Settings:
-        version = self.connection.alias, *self._fetch(session.CATALOG_VERSION)
-        if version not in _names_in_catalog:
-            _names_in_catalog[version] = [name for (name,) in self._fetch_all(session.NAMES)]
-        names = [*custom_names, *_names_in_catalog[version]]
-        return dict(self._fetch_all(session.SETTINGS, [names]))
+        return self.session.settings(custom_names)
 
     def restore(self, settings: Settings) -> None:
-        if level := settings.get("transaction_isolation"):  # No SELECT can set this one.
-            self._fetch_all(f"SET TRANSACTION ISOLATION LEVEL {level}")
-        names = sorted(settings, key="role".__eq__)  # Last, as it may not set the others.
-        self._fetch(session.RESTORE, [names, [settings[name] for name in names]])
+        self.session.restore(settings)
 
     def is_connection_wanted(self) -> bool:
         pool = self.connection.pool
         return bool(pool and pool.get_stats()["requests_waiting"])
-
-    @contextmanager
-    def connection_lent(self, claim: Claim) -> Iterator[None]:
-        # A function's caller goes on to use its connection, and any transaction but the request's
-        # has work in it. Those stop waiting instead.
-        blocks = self.connection.atomic_blocks
-        if claim.identity.kind == "call" or len(blocks) > claim.in_request_transaction:
-            raise KeyInFlight
-        ours = self.settings(())
-        with self._between_transactions(ours):
-            self.connection.close()
-            yield
-        # The next connection may still have another tenant's search_path or role.
-        if any(value for _, value in ours.items() ^ self.settings(()).items()):
-            raise KeyInFlight
-
-    @contextmanager
-    def _between_transactions(self, settings: Settings) -> Iterator[None]:
-        """Commit the request's transaction, if there is one, and afterwards begin another."""
-        blocks = compat.django.open_blocks(self.connection)
-        for block in blocks:
-            with suppress(OperationalError):  # At SERIALIZABLE, the commit may lose a race.
-                block.__exit__(None, None, None)
-        try:
-            yield
-        finally:
-            self.begin(blocks, settings)
 
     def delete_expired(self, now: datetime) -> Iterator[int]:
         start, limit = "-infinity", self.purge_batch
@@ -199,10 +188,10 @@ class PostgreSQLTable(Table):
     def _show(self, setting: str) -> str:
         return str(self._fetch(f"SHOW {setting}")[0])
 
-    def _fetch_all(self, sql: str, params: object = None) -> list[Any]:
-        with self.connection.cursor() as cursor:
-            cursor.execute(sql, params)
-            return cursor.fetchall() if cursor.description else []
+    def _ask(self, sql: str) -> list[Any]:
+        """The rows, or none if a failed statement has left the transaction unable to answer."""
+        is_broken = self.connection.needs_rollback or not self.is_intact(None)
+        return [] if is_broken else self._fetch_all(sql)
 
 
 def _sqlstate(error: BaseException | None) -> str | None:

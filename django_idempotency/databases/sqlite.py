@@ -13,7 +13,7 @@ from django.db import DatabaseError
 from django.db.models import QuerySet
 
 from django_idempotency import compat
-from django_idempotency.databases.answers import Row
+from django_idempotency.databases.answers import Listener, Row
 from django_idempotency.databases.table import TABLE, Table
 from django_idempotency.identity import Identity
 
@@ -45,11 +45,14 @@ class SQLiteTable(Table):
             cursor.execute(f"{sql} ON CONFLICT (id) DO NOTHING", params)
             return bool(cursor.rowcount)
 
-    def watch(self, execute: Callable[..., Any], *args: Any) -> Any:
+    def listeners(self) -> list[Listener]:
+        return [self._stay_in_transaction]
+
+    def _stay_in_transaction(self, run: Callable[[], Any], *args: object) -> Any:
         # After ON CONFLICT ROLLBACK, SQLite would commit each later write of the work by itself.
         if self.connection.in_atomic_block and not self.connection.connection.in_transaction:
             self.connection.connection.execute("BEGIN")
-        return execute(*args)
+        return run()
 
     def delete_batch(self, expired: QuerySet[Any], limit: int, now: datetime) -> int:
         return compat.django.delete_rows(self.keys().filter(id__in=expired.values("id")[:limit]))

@@ -1,6 +1,7 @@
 """What a statement does, as far as its text can tell."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 # Quoted text and comments, in which a keyword or a semicolon means nothing.
@@ -18,8 +19,15 @@ LOCKING_CLAUSE = re.compile(
 CLAIM = re.compile(
     r"(SET STATEMENT .*? FOR )?(INSERT INTO|SELECT( .*? FROM)?) `?django_idempotency_(key|take)"
 )
-ROLLBACK_TO = re.compile(r"ROLLBACK TO SAVEPOINT .(\w+)")
+SAVEPOINT = re.compile(r"(?P<rollback>ROLLBACK TO )?SAVEPOINT .(?P<name>\w+)")
 SETS = re.compile(r"(^|;)\s*SET\s|set_config", re.IGNORECASE)
+# A function that is called for its effect, as in SELECT charge(7), and is not a built-in one.
+CALL = re.compile(
+    r"\s*(DO|CALL)\b|\s*SELECT\s+(\*\s+FROM\s+)?"
+    r"(?!pg_|django_idempotency|(COUNT|SUM|MIN|MAX|AVG|COALESCE|nextval|current_setting)\b)"
+    r"[\w.]+\s*\(",
+    re.IGNORECASE,
+)
 
 
 def is_claim(sql: str) -> bool:
@@ -36,18 +44,25 @@ def is_write(sql: str) -> bool:
     )
 
 
+def is_call(sql: str) -> bool:
+    return bool(CALL.match(sql))
+
+
+def is_plain_read(sql: str) -> bool:
+    """A quick test that passes the ORM's queries, so that they need no closer look."""
+    return sql.startswith(('SELECT "', "SELECT `", "RELEASE")) and ";" not in sql
+
+
 def wrote(sql: str, cursor: Any) -> bool:
     """Whether a statement that has just run changed anything. The usual ones are quick to judge."""
-    if sql.startswith(("SELECT", "SAVEPOINT", "RELEASE")):
-        return False
     # With RETURNING, SQLite counts rows only as they are fetched.
-    if sql.startswith(("UPDATE", "DELETE")) and "RETURNING" not in sql:
+    if sql.startswith(("UPDATE", "DELETE")) and "RETURNING" not in sql and ";" not in sql:
         return bool(cursor.rowcount)
     return not is_claim(sql) and (sql.startswith("INSERT") or is_write(sql))
 
 
-def savepoint_rolled_back(sql: str) -> str | None:
-    return match[1] if (match := ROLLBACK_TO.match(sql)) else None
+def words_in(statements: Iterable[str]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(statements).lower()))
 
 
 def is_lock(sql: str) -> bool:

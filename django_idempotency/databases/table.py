@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from functools import cache
 from itertools import accumulate
@@ -11,13 +11,20 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from django.apps import apps
-from django.db import DatabaseError, ProgrammingError, transaction
-from django.db.models import QuerySet
+from django.db import DatabaseError, transaction
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Length
 from django.utils import timezone
 
-from django_idempotency import compat
-from django_idempotency.databases.answers import Busy, Finished, Row, Settings, Taken, Trace
+from django_idempotency.databases.answers import (
+    Busy,
+    Finished,
+    Held,
+    Listener,
+    Row,
+    Settings,
+    Taken,
+)
 from django_idempotency.formats.digests import scope_digest
 from django_idempotency.identity import Claim, Identity, printable
 
@@ -44,8 +51,6 @@ class Table:
     # The rows in a batch of the purge, and the size of their results. Few enough to delete well
     # within the time that a request waits for an expired row.
     purge_batch, purge_bytes = 1000, 8 * 2**20
-    # An execute wrapper for the work's statements, where the vendor needs one.
-    watch: Any = None
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -53,50 +58,54 @@ class Table:
         # run again inside itself. These are the keys that it holds.
         self.held: set[UUID] = set()
 
-    def take(self, claim: Claim) -> Taken | Finished | Busy:
-        """Look for a finished row. Failing that, open an atomic block and lock the row in it."""
+    def take(self, claim: Claim, in_place_of: Row | None = None) -> Taken | Finished | Busy:
+        """Look for a finished row. Failing that, open an atomic block and lock the row in it.
+
+        ``in_place_of`` is a finished row that may be taken all the same, if it has not changed.
+        """
         now, seen, failure = timezone.now(), None, None
+
+        def is_final(row: Row) -> bool:
+            return row.is_finished(now) and not (in_place_of and row.result == in_place_of.result)
+
+        # The back ends lock only a row that is unfinished or expired, so ask as of its expiry.
+        as_of = (in_place_of and in_place_of.expires_at) or now
         try:
             seen = self.look(claim.identity, now)
-            if seen and seen.is_finished(now):
+            if seen and is_final(seen):
                 return Finished(seen)
-            if answer := self._lock_in_new_block(claim.identity, now, exists=seen is not None):
-                return answer
+            # In a caller's transaction the block is a savepoint, so a failed attempt leaves no row.
+            block = transaction.atomic(using=self.connection.alias)
+            with ExitStack() as stack:
+                stack.enter_context(block)
+                row, receipt = self.lock(claim.identity, as_of, exists=seen is not None)
+                if row and receipt and not is_final(row):
+                    stack.pop_all()  # Leave the block open for the work.
+                    return Taken(row, block, receipt)
+                # Undo whatever was done, unless that was only to read a finished row.
+                self.connection.needs_rollback = bool(receipt or not row)
+            if row:
+                return Finished(row)
         except DatabaseError as error:
             if not self.is_contention(error):
                 raise
             failure = error
         # Locking failed. Read the row again to see whether the other attempt has finished.
         latest = self.look_again(claim, failure)
-        if latest and latest.is_finished(now):
+        if latest and is_final(latest):
             return Finished(latest)
         return Busy(any(row and row.is_expired(now) for row in (seen, latest)))
-
-    def _lock_in_new_block(
-        self, identity: Identity, now: datetime, exists: bool
-    ) -> Taken | Finished | None:
-        # In a caller's transaction the block is a savepoint, so a failed attempt leaves no row.
-        block = transaction.atomic(using=self.connection.alias)
-        with ExitStack() as stack:
-            stack.enter_context(block)
-            row, mark = self.lock(identity, now, exists)
-            if row and mark and not row.is_finished(now):
-                stack.pop_all()  # Leave the block open for the work.
-                return Taken(row, block, mark)
-            # Undo whatever the attempt did, unless all that it did was to read a finished row.
-            self.connection.needs_rollback = bool(mark or not row)
-        return row and Finished(row)
 
     def look(self, identity: Identity, now: datetime) -> Row | None:
         """The row, read with no lock. A vendor may answer ``None`` and leave this to ``lock``."""
         return self.read(identity)
 
     def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
-        """The row, or ``None`` if someone else has it; and a mark, unless it was only read."""
+        """The row, or ``None`` if someone else has it; and a receipt, unless it was only read."""
         if not exists:
             self.insert(identity, now)
         row = _first(self.keys().filter(id=identity.id).select_for_update(skip_locked=True))
-        # The mark is a savepoint, which disappears with its transaction however that ends.
+        # The receipt is a savepoint, which disappears with its transaction however that ends.
         return row, row and self.connection.savepoint()
 
     def look_again(self, claim: Claim, failure: DatabaseError | None) -> Row | None:
@@ -114,28 +123,21 @@ class Table:
     def give_up(self, claim: Claim) -> None:
         """Called when the claim is about to be refused as in flight."""
 
-    def hold(self, key_id: UUID) -> None:
-        """Called before the work runs, as ``let_go`` is after it."""
-        self.held.add(key_id)
-        if self.watch:  # First in the list, because Django's execute_wrapper() removes the last.
-            self.connection.execute_wrappers.insert(0, self.watch)
+    def listeners(self) -> list[Listener]:
+        """What this vendor must do about the statements of work that is about to run."""
+        return []
 
-    def let_go(self, key_id: UUID) -> None:
-        self.held.discard(key_id)
-        if self.watch:
-            self.connection.execute_wrappers.remove(self.watch)
-
-    def is_intact(self, mark: Any) -> bool:
+    def is_intact(self, receipt: Any) -> bool:
         """Whether the transaction that took the row is still open, and able to commit."""
         with suppress(DatabaseError), self.connection.cursor() as cursor:
-            cursor.execute(self.connection.ops.savepoint_commit_sql(mark))
-            cursor.execute(self.connection.ops.savepoint_create_sql(mark))
+            cursor.execute(self.connection.ops.savepoint_commit_sql(receipt))
+            cursor.execute(self.connection.ops.savepoint_create_sql(receipt))
             return True
         return False
 
-    def save(self, identity: Identity, row: Row, mark: Any) -> bool:
+    def save(self, identity: Identity, row: Row, receipt: Any) -> bool:
         """Write to the locked row. False if the transaction that took it is not intact."""
-        if not self.is_intact(mark):
+        if not self.is_intact(receipt):
             return False
         keys = self.keys().filter(id=identity.id)
         values = {"endpoint": printable(identity.endpoint), **row._asdict()}
@@ -144,17 +146,20 @@ class Table:
             keys.update(**values)
         return True
 
-    def discard(self, identity: Identity) -> None:
-        """Delete the locked row. If the work has set a role that may not, it stays, and is free."""
-        with suppress(ProgrammingError), transaction.atomic(using=self.connection.alias):
-            compat.django.delete_rows(self.keys().filter(id=identity.id))
-
     def has_room_for(self, value: bytes | str) -> bool:
         """Whether ``save`` can write a result or a journal of this size."""
         return len(value) <= MAX_VALUE_BYTES
 
-    def traces(self) -> set[Trace]:
-        """The open transaction's writes, locks and cursors, where the database can list them."""
+    def hidden_writes(self, statements: Collection[str]) -> set[object]:
+        """Signs of writes that the text of these statements did not show, such as a function's."""
+        return set()
+
+    def earlier_writes(self, receipt: Any) -> set[object]:
+        """Those signs that come from before the work began."""
+        return set()
+
+    def held_by_transaction(self) -> set[Held]:
+        """The open transaction's locks and cursors, where the database can list them."""
         return set()
 
     def settings(self, custom_names: Iterable[str]) -> Settings:
@@ -174,10 +179,6 @@ class Table:
     def is_connection_wanted(self) -> bool:
         """Whether the connection is from a pool for which other threads are queueing."""
         return False
-
-    def connection_lent(self, claim: Claim) -> AbstractContextManager[None]:
-        """Give the connection back to its pool for a while, or raise ``KeyInFlight``."""
-        raise NotImplementedError
 
     def delete_expired(self, now: datetime) -> Iterator[int]:
         """Delete the expired rows that nobody holds, giving the count of each batch."""
@@ -225,6 +226,17 @@ class Table:
         stored = self.keys().filter(id=identity.id).values_list("endpoint", flat=True)
         return any(endpoint != printable(identity.endpoint) for endpoint in stored)
 
+    def same_text(self, identity: Identity) -> list[tuple[UUID, str]]:
+        """The id and scope of each row in use that has this key's text, whoever sent it."""
+        rows = self.keys().filter(key=identity.key, kind=identity.kind)
+        rows = rows.filter(namespace=printable(identity.namespace))
+        is_stored = Q(completed_at__isnull=False, expires_at__gt=timezone.now())
+        # A 401 is what makes a client refresh its token, so it must not block the retry.
+        rows = rows.filter(is_stored | Q(expires_at=None)).exclude(status=401)
+        found = rows.values_list("id", "scope", "key")
+        # Compare the key again here, because MariaDB and MySQL ignore case.
+        return [(key_id, scope) for key_id, scope, key in found if key == identity.key]
+
     def keys(self) -> QuerySet[IdempotencyKey]:
         return QuerySet(key_model(), using=self.connection.alias)
 
@@ -244,6 +256,11 @@ class Table:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)
             return cursor.fetchone() or ()
+
+    def _fetch_all(self, sql: str, params: object = None) -> list[Any]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return cursor.fetchall() if cursor.description else []
 
 
 def new_row(identity: Identity, now: datetime) -> dict[str, Any]:

@@ -1,30 +1,37 @@
-"""Results as they are stored: a format byte, then the payload, encrypted if there are keys."""
+"""Sealing a value for the table: a format byte, then the value, encrypted if there is a key.
 
-from __future__ import annotations
+What a request leaves is always encrypted, because it may hold a token or a hash of a password.
+Without ``ENCRYPTION_KEYS``, its key is derived from ``SECRET_KEY``. Function results, steps and
+outbox messages must outlive a change of ``SECRET_KEY``, so only ``ENCRYPTION_KEYS`` encrypts them.
+"""
 
+import hmac
 import os
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from functools import cache
 
-from django.core.exceptions import ImproperlyConfigured
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from django.conf import settings
+from django.utils.encoding import force_bytes
 
 from django_idempotency.exceptions import ResultUnreadable
 from django_idempotency.options import get_settings
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 PLAIN = b"\x01"
 AES_256_GCM = b"\x02"
 NONCE_BYTES = 12
 
 
-def seal(payload: bytes, context: bytes) -> bytes:
+def seal(content: bytes, context: bytes, is_request: bool = False) -> bytes:
     """``context`` names the place it is stored, so that it cannot be moved to another row."""
-    if not (available := ciphers()):
-        return PLAIN + payload
+    if keys := get_settings().encryption_keys:
+        cipher = _cipher(keys[0])
+    elif is_request:
+        cipher = _derived_cipher(settings.SECRET_KEY)
+    else:
+        return PLAIN + content
     nonce = os.urandom(NONCE_BYTES)
-    return AES_256_GCM + nonce + available[0].encrypt(nonce, payload, context)
+    return AES_256_GCM + nonce + cipher.encrypt(nonce, content, context)
 
 
 def unseal(stored: bytes, context: bytes) -> bytes:
@@ -33,29 +40,21 @@ def unseal(stored: bytes, context: bytes) -> bytes:
         return rest
     if form != AES_256_GCM:
         raise ResultUnreadable("A stored result is damaged, or was written by a later release.")
-    for cipher in ciphers():
-        from cryptography.exceptions import InvalidTag
-
+    secrets = settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS
+    for cipher in (*map(_cipher, get_settings().encryption_keys), *map(_derived_cipher, secrets)):
         try:
             return cipher.decrypt(rest[:NONCE_BYTES], rest[NONCE_BYTES:], context)
         except (InvalidTag, ValueError):
             continue
     raise ResultUnreadable(
-        "None of ENCRYPTION_KEYS decrypts a stored result. Put back the key that encrypted it."
+        "No key decrypts a stored result. Put the one that encrypted it back in ENCRYPTION_KEYS "
+        "or SECRET_KEY_FALLBACKS."
     )
 
 
-def ciphers() -> list[AESGCM]:
-    keys = get_settings().encryption_keys
-    return _ciphers(keys) if keys else []
+_cipher = cache(AESGCM)
 
 
-@lru_cache(maxsize=1)
-def _ciphers(keys: tuple[bytes, ...]) -> list[AESGCM]:
-    try:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-    except ImportError as error:
-        raise ImproperlyConfigured(
-            "ENCRYPTION_KEYS needs the cryptography package: install the extra 'encryption'."
-        ) from error
-    return [AESGCM(key) for key in keys]
+@cache
+def _derived_cipher(secret: str | bytes) -> AESGCM:
+    return AESGCM(hmac.digest(force_bytes(secret), b"django_idempotency requests", "sha256"))

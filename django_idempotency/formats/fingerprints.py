@@ -1,30 +1,75 @@
-"""The ``fingerprint`` column: the payload's digest, or a mark that recovery has put there.
+"""The ``fingerprint`` column: what a retry must share with the first attempt, or else a mark.
 
-Recovery's marks go here because every release refuses a retry whose fingerprint does not match. So
-a worker that knows nothing of recovery cannot resume an operation behind its back.
+Marks go here because every release refuses a retry whose fingerprint does not match. So a worker
+that does not know a mark still cannot run the operation again.
 """
 
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from django_idempotency.formats import encryption
+from django_idempotency.formats import digests, encryption, journal
 
-DIGEST_BYTES = 32
 RECOVERING = b"recovering"  # What the column held before follows it.
 ABANDONED = b"abandoned"
+ERASED = b"erased"
+MOVED = b"moved"  # The key now has another row. See core/moves.py.
+
+# A call's fingerprint is a digest, bare or sealed. So was a request's in formats 1 and 2. In
+# format 3 it is this byte and then sealed JSON, which has the fields that are not empty.
+DIGEST_BYTES = 32
+FORMAT_3 = b"\x03"
 
 
-def dump(digest: bytes | None, key_id: UUID) -> bytes | None:
-    """Encrypted if there are keys, because a plain digest lets a reader guess a short payload."""
-    if digest is None or not encryption.ciphers():
-        return digest
-    return encryption.seal(digest, key_id.bytes + b"\0fingerprint")
+class Fingerprint(NamedTuple):
+    # Of the request, of the call's arguments, or of the event's body. All digests here are in hex.
+    digest: str | None = None
+    # The digest of each compared header, and of each thing by which a guest is recognised.
+    headers: Mapping[str, str] = {}
+    caller: Mapping[str, str] = {}
+    # For an event, the digest of the host and the query to which it was delivered.
+    address: str | None = None
+    # Whether the stored answer rejected the request, so that a corrected one may take the key.
+    is_rejection: bool = False
+    # The rejections that corrected requests replaced: [digest, headers, status, content in base64].
+    earlier: Sequence[list[Any]] = ()
+    is_earlier_format: bool = False
 
 
-def load(stored: bytes | None, key_id: UUID) -> bytes | None:
-    if stored is None or len(stored) == DIGEST_BYTES:
-        return stored
-    return encryption.unseal(stored, key_id.bytes + b"\0fingerprint")
+def of_value(key_id: UUID, value: object) -> str:
+    """The digest of a header's value or a credential, or nothing if it is empty."""
+    return digests.digest(key_id.hex, value).hex() if value else ""
+
+
+def dump(fingerprint: Fingerprint, key_id: UUID, is_request: bool) -> bytes:
+    if is_request:
+        fields = {name: value for name, value in fingerprint._asdict().items() if value}
+        return FORMAT_3 + encryption.seal(json.dumps(fields).encode(), _context(key_id), True)
+    digest = bytes.fromhex(fingerprint.digest or "")
+    return encryption.seal(digest, _context(key_id)).removeprefix(encryption.PLAIN)
+
+
+def load(stored: bytes | None, steps: str, key_id: UUID) -> Fingerprint:
+    if stored and len(stored) != DIGEST_BYTES:
+        if stored.startswith(FORMAT_3):
+            fields = encryption.unseal(stored[1:], _context(key_id))
+            return Fingerprint(**json.loads(fields.decode()))
+        stored = encryption.unseal(stored, _context(key_id))
+    # Format 2 kept the headers and the caller among the journal's notes, by names like "X-Org
+    # header" and "session". It stored a digest for an empty header too.
+    headers, caller, empty = {}, {}, digests.digest(key_id.hex, "").hex()
+    for name, value in journal.notes(steps, key_id).get("conditions", {}).items():
+        if name.endswith(" header"):
+            headers[name.removesuffix(" header")] = "" if value == empty else value
+        else:
+            caller[name] = value
+    return Fingerprint(stored.hex() if stored else None, headers, caller, is_earlier_format=True)
 
 
 def is_recovering(stored: bytes | None) -> bool:
     return stored is not None and len(stored) != DIGEST_BYTES and stored.startswith(RECOVERING)
+
+
+def _context(key_id: UUID) -> bytes:
+    return key_id.bytes + b"\0fingerprint"

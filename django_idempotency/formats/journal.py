@@ -1,7 +1,7 @@
 """The ``steps`` column: a JSON object from each committed step's name to its sealed result.
 
-No step has an empty name, so that entry holds the operation's notes: its conditions, and its
-retention for recovery to use. Most rows have none.
+No step has an empty name, so that entry holds notes for recovery, such as the retention.
+Only an operation that has taken a step has a journal.
 """
 
 import base64

@@ -5,15 +5,13 @@ from typing import Any
 
 from django.http import HttpResponseBase, JsonResponse
 
-from django_idempotency.exceptions import KeyInFlight, KeyReused, Refusal, ResponseNotKept
+from django_idempotency.exceptions import KeyInFlight, Refusal, ResponseNotKept
 from django_idempotency.options import Options
 
 PROBLEM_TYPE = "application/problem+json"
 
 
 def refuse(request: Any, error: Refusal, options: Options) -> HttpResponseBase:
-    if isinstance(error, KeyReused):
-        error.status = options.reuse_status
     response: HttpResponseBase = (options.error_response or problem_details)(request, error)
     if isinstance(error, KeyInFlight):
         response.setdefault("Retry-After", str(error.retry_after))

@@ -6,11 +6,13 @@ A framework that authenticates or renders by itself gets a subclass.
 from typing import Any, cast
 
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
+from django.db import connections
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.http.multipartparser import MultiPartParserError
 from django.utils.datastructures import MultiValueDict
 
 from django_idempotency import compat
+from django_idempotency.http import handlers
 
 # The exceptions that Django answers with a 4xx.
 STATUSES = {
@@ -37,9 +39,6 @@ def status_of(error: Exception) -> int | None:
 class Exchange:
     """For a plain Django view."""
 
-    # Whether an exception from the view rolls back the transaction of ATOMIC_REQUESTS.
-    errors_roll_back_request = True
-
     def __init__(self, request: HttpRequest, view: Any = None) -> None:
         self.request: Any = request  # As the view gets it, and so as users' callables do.
         self.raw = request  # Django's own, which a framework may have wrapped.
@@ -47,7 +46,7 @@ class Exchange:
 
     @property
     def route(self) -> str:
-        """The endpoint for a warning to name: the URL pattern, which has no ids in it."""
+        """The endpoint for an error to name: the URL pattern, which has no ids in it."""
         match = self.raw.resolver_match
         return f"{self.raw.method} {f'/{match.route}' if match else self.raw.path}"
 
@@ -63,11 +62,27 @@ class Exchange:
         return returned
 
     def handle(self, error: Exception) -> HttpResponseBase:
-        """The response of the project's exception handler. This raises if there is none."""
-        raise error
+        """The response of the project's exception handlers. This raises if they have none."""
+        if self.is_atomic_request():  # The exception must reach that transaction, and end it.
+            raise error
+        if (response := handlers.ask_middleware(self.raw, error)) is not None:
+            return cast(HttpResponseBase, response)
+        if not isinstance(error, tuple(STATUSES)):
+            raise error
+        return handlers.ask_django(self.raw, error)
 
-    def skip_handler(self) -> None:
-        """Keep the framework from giving an exception to the handler that has just passed it on."""
+    def forget_answers(self) -> None:
+        """Have the handlers run again when the exception reaches them."""
+        handlers.forget(self.raw)
+
+    def is_atomic_request(self, database: str | None = None) -> bool:
+        """Whether Django has wrapped the view in a transaction, on this database or on any."""
+        match, databases = self.raw.resolver_match, connections.settings
+        return match is not None and any(
+            databases.get(alias, {}).get("ATOMIC_REQUESTS")
+            and not compat.django.is_non_atomic(match.func, alias)
+            for alias in ([database] if database else databases)
+        )
 
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
         """The data and files, for when something has already used up the request's stream."""
@@ -96,10 +111,24 @@ class APIExchange(Exchange):
         return super().parsed_body() or compat.drf.parsed_by_drf(self.request)
 
     def handle(self, error: Exception) -> HttpResponseBase:
-        return cast(HttpResponseBase, self.view.handle_exception(error))
+        try:
+            return self._ask_view(error)
+        except Exception as passed_on:
+            return super().handle(passed_on)
 
-    def skip_handler(self) -> None:
-        self.view.handle_exception = super().handle
+    def _ask_view(self, error: Exception) -> HttpResponseBase:
+        # DRF marks every open block for rollback if the database has ATOMIC_REQUESTS. If this view
+        # is exempt from that, the only block is ours, and with no key there would be none.
+        spared = [
+            connection
+            for connection in connections.all(initialized_only=True)
+            if connection.in_atomic_block and not connection.needs_rollback
+            if not self.is_atomic_request(connection.alias) and len(connection.atomic_blocks) == 1
+        ]
+        response = handlers.ask(self.raw, self.view, "handle_exception", error)
+        for connection in spared:
+            connection.set_rollback(False)
+        return cast(HttpResponseBase, response)
 
     def finalize(self, response: HttpResponseBase) -> HttpResponseBase:
         view = self.view

@@ -13,8 +13,8 @@ from django.http import HttpRequest, HttpResponseBase
 from django_idempotency import compat
 from django_idempotency.core import claim, reports
 from django_idempotency.core.bridge import async_to_sync, sync_to_async
-from django_idempotency.core.claim import UNSTORED, Result
 from django_idempotency.core.hold import Hold
+from django_idempotency.core.outcomes import Result
 from django_idempotency.databases import table_for
 from django_idempotency.exceptions import (
     REUSE_ADVICE,
@@ -26,20 +26,28 @@ from django_idempotency.exceptions import (
 )
 from django_idempotency.formats.requests import Body, fingerprint
 from django_idempotency.http import errors, keys, responses
+from django_idempotency.http.attempt import Attempt, Handler
 from django_idempotency.http.bodies import is_json, read_body, refuse_if_too_large
-from django_idempotency.http.differences import Watch
+from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.scopes import conditions_of, scope_of
-from django_idempotency.http.transactions import CLAIMS, database_of, is_atomic_request, unprotected
-from django_idempotency.identity import NO_SCOPE, Claim, Scope, identify
+from django_idempotency.http.scopes import Caller, caller_of, refuse_refreshed_token
+from django_idempotency.http.transactions import (
+    CLAIMS,
+    LOCKED,
+    database_of,
+    unprotected,
+    watch_drf_checks,
+)
+from django_idempotency.identity import NO_SCOPE, Claim, Identity, identify, released_namespace
 from django_idempotency.options import Options, get_settings
-
-Handler = Callable[[], HttpResponseBase]
+from django_idempotency.steps import operation_of
 
 BEFORE_NINJA = (
     "In decorate_view() the key would be claimed before django-ninja's authentication, and could "
     "give one caller's response to another. Put @idempotent directly under @api.post()"
 )
+# These say which part of a file the body is, and what it is called, so they are always compared.
+BODY_HEADERS = ("Content-Disposition", "Content-Range")
 OTHER_ENDPOINT = f"This idempotency key was already used on another method or path. {REUSE_ADVICE}"
 
 
@@ -48,6 +56,7 @@ class Guard:
 
     def __init__(self, overrides: dict[str, Any]) -> None:
         self.overrides = overrides
+        watch_drf_checks()
         # True for the mixin and a bare @idempotent. If the view has another guard, that is used.
         self.gives_way = type(self) is Guard and not overrides
         self.scopes_by_caller = self.kind == "request" and not overrides.get("scope")
@@ -133,7 +142,7 @@ class Guard:
             raise keys.missing(options)
         return key
 
-    def scope(self, exchange: Exchange, options: Options) -> Scope:
+    def caller(self, exchange: Exchange, options: Options, key: str) -> Caller:
         # This is refused on import too, unless a decorator without wraps() has hidden it.
         if (
             self.scopes_by_caller
@@ -141,12 +150,12 @@ class Guard:
             and compat.ninja.serves(exchange.raw)
         ):
             raise ImproperlyConfigured(f"{exchange.route}: {BEFORE_NINJA}.")
-        return scope_of(exchange, options)
+        return caller_of(exchange, options, key)
 
     def endpoint(self, exchange: Exchange) -> str:
         return f"{exchange.raw.method} {exchange.raw.path}"
 
-    def fingerprint(
+    def digest(
         self, exchange: Exchange, body: Body | None, options: Options
     ) -> bytes | Callable[[], bytes] | None:
         ignored = options.ignore_fields
@@ -158,24 +167,26 @@ class Guard:
                 body = read_body(exchange, options.body_field)
         return fingerprint(exchange.raw, body or read_body(exchange, None), ignored)
 
-    def keep(self, exchange: Exchange, options: Options, response: HttpResponseBase) -> Result:
-        """What to store for a rendered response."""
-        return responses.capture(response, options.max_response_bytes, exchange.raw)
+    def compared(self, exchange: Exchange, options: Options) -> dict[str, Any]:
+        """What else a retry must repeat, as fields of its ``Claim``."""
+        names = *BODY_HEADERS, *options.compare_headers
+        return {"headers": {name.title(): _header(exchange.raw, name) for name in names}}
 
-    def replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
-        return responses.rebuild(result, options.replay_status, exchange.raw)
-
-    def is_rejection(self, exchange: Exchange, response: HttpResponseBase, hold: Hold) -> bool:
-        """Whether this response, if the view wrote nothing, leaves the key free."""
+    def is_rejection(self, exchange: Exchange, response: HttpResponseBase) -> bool:
+        """Whether this rendered response rejects the request, although its status does not."""
         return False
 
-    def refuse(
-        self, exchange: Exchange, options: Options, error: Refusal, claim: Claim
-    ) -> HttpResponseBase:
-        is_other_payload = error.detail == KeyReused.detail
-        if is_other_payload and table_for(claim.database).has_other_endpoint(claim.identity):
+    def keep(self, response: HttpResponseBase, options: Options, client: Client) -> bytes:
+        return responses.capture(response, options.max_response_bytes, client)
+
+    def replay(self, result: Result, options: Options, client: Client) -> HttpResponseBase:
+        return responses.rebuild(result, options.replay_status, client)
+
+    def refuse(self, exchange: Exchange, error: Refusal, claim: Claim) -> HttpResponseBase:
+        is_other_request = type(error) is KeyReused
+        if is_other_request and table_for(claim.database).has_other_endpoint(claim.identity):
             error.detail = OTHER_ENDPOINT
-        return errors.refuse(exchange.request, error, options)
+        return errors.refuse(exchange.request, error, claim.options)
 
     def _require_same_options(self, claimed: Options, options: Options) -> None:
         for name in self.overrides.keys() - {"required", "methods"}:
@@ -188,82 +199,75 @@ class Guard:
     def _protect(
         self, exchange: Exchange, options: Options, handler: Handler, key: str, body: Body | None
     ) -> HttpResponseBase:
-        # Fingerprint first: a scope or database callable may consume the request's body.
-        payload = self.fingerprint(exchange, body, options)
-        scope, endpoint = self.scope(exchange, options), self.endpoint(exchange)
-        identity = identify(self.kind, scope, key, endpoint)
-        database = database_of(exchange, options)
-        # A key that an earlier release stored with its repeats or parameters goes by that spelling.
-        if spelling := keys.literal_spelling(exchange.raw, options, key):
-            older = identify(self.kind, scope, spelling, endpoint)
-            identity = older if table_for(database).read(older) else identity
+        # The digest comes first, because a scope or database callable may consume the body.
+        digest = self.digest(exchange, body, options)
+        caller, database = self.caller(exchange, options, key), database_of(exchange, options)
         request = Claim(
-            identity,
-            payload,
+            self._identity(exchange, options, caller, key, database),
             database,
-            options.retention,
-            options.wait,
-            options.resumable,
-            is_atomic_request(exchange.raw, database),
-            conditions_of(exchange, options, scope, identity.id),
+            options,
+            digest,
+            caller=caller.proof,
+            in_request_transaction=exchange.is_atomic_request(database),
+            **self.compared(exchange, options),
         )
-        work = partial(self.work, exchange, options, handler)
+        client = Client(exchange.raw, caller, database)
+        work = partial(self.work, exchange, handler, client)
+        replay = partial(self._replay, exchange, options, client)
         try:
-            response, expires_at = claim.run(
-                request, work, partial(self._replay, exchange, options)
-            )
+            refuse_refreshed_token(request)
+            answer, expires_at = claim.run(request, work, replay)
         except Refusal as error:
             # The refusal of a @once call inside the view is not the client's fault. Let it be a
             # 500, except for KeyInFlight, which a retry can cure.
-            if error._identity is not identity and not isinstance(error, KeyInFlight):
+            if error._identity is not request.identity and not isinstance(error, KeyInFlight):
                 raise
-            return self.refuse(exchange, options, error, request)
-        if isinstance(response, Exception):  # It was held back until the transaction had ended.
-            raise response
-        if expires_at:
+            return self.refuse(exchange, error, request)
+        response = answer.response if isinstance(answer, Attempt) else answer
+        if expires_at and response is not None:
             response[responses.EXPIRES_HEADER] = format_date_time(expires_at.timestamp())
-        exchange.mark_final(response)
-        return response
+        return answer.answer() if isinstance(answer, Attempt) else answer
+
+    def _identity(
+        self, exchange: Exchange, options: Options, caller: Caller, key: str, database: str
+    ) -> Identity:
+        endpoint = self.endpoint(exchange)
+        # A key that format 1 stored with its repeats or parameters goes by that spelling.
+        if spelling := keys.literal_spelling(exchange.raw, options, key):
+            older = identify(self.kind, caller.scope, spelling, endpoint, released_namespace())
+            if table_for(database).read(older):
+                return older
+        return identify(self.kind, caller.scope, key, endpoint)
 
     def work(
-        self, exchange: Exchange, options: Options, handler: Handler, hold: Hold
-    ) -> tuple[HttpResponseBase | Exception, Result | None]:
-        """Run the view. Gives its response or exception, and what to store; ``None`` rolls back."""
-        claims = vars(exchange.raw).setdefault(CLAIMS, {})
-        claims[self.kind] = options
-        with Watch(exchange, options, hold) as watch:
-            try:
-                returned = handler()
-            except Exception as error:
-                return watch.after_exception(error)
-            finally:
-                del claims[self.kind]
-            response = exchange.finalize(exchange.respond(returned))
-            if (
-                response.status_code in options.rollback_statuses
-                or hold.is_lost
-                or hold.wants_rollback()
-                # A view that caught a database error may answer with an error, but not a success.
-                or (response.status_code >= 400 and hold.is_broken())
-            ):
-                return response, watch.after_error(response.status_code)
-            response = responses.render(response)
-            if self.is_rejection(exchange, response, hold) and not (
-                watch.count() or hold.row.journal
-            ):
-                return response, None if hold.is_broken() else UNSTORED
-            watch.check_cookies(response)
-            return response, self.keep(exchange, options, response)
+        self, exchange: Exchange, handler: Handler, client: Client, hold: Hold
+    ) -> tuple[Attempt | HttpResponseBase, Result]:
+        attempt, marks = Attempt(self, exchange, hold, client), vars(exchange.raw)
+        claims = marks.setdefault(CLAIMS, {})
+        claims[self.kind] = hold.claim.options
+        try:
+            with operation_of(hold, hold.claim.database in marks.get(LOCKED, ())):
+                return attempt, attempt.run(handler)
+        finally:
+            del claims[self.kind]
 
-    def _replay(self, exchange: Exchange, options: Options, result: Result) -> HttpResponseBase:
+    def _replay(
+        self, exchange: Exchange, options: Options, client: Client, result: Result
+    ) -> HttpResponseBase:
         if not may_replay(exchange, options):
             raise PermissionDenied("You may not see the result of this operation.")
-        response = self.replay(exchange, options, result)
+        response = self.replay(result, options, client)
         response[responses.REPLAYED_HEADER] = "true"
+        exchange.mark_final(response)
         return response
 
 
 PLAIN_GUARD = Guard({})
+
+
+def _header(request: HttpRequest, name: str) -> str:
+    # Not request.headers, which first copies every header.
+    return str(request.META.get(keys.meta_name(name), "")).strip()
 
 
 def may_replay(exchange: Exchange, options: Options) -> bool:

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils.functional import SimpleLazyObject
 
 from django_idempotency import compat
-from django_idempotency.http import schema
+from django_idempotency.http import handlers, schema
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard
 
@@ -21,8 +21,6 @@ OPERATION = "_idempotency_ninja_operation"
 
 
 class NinjaExchange(Exchange):
-    errors_roll_back_request = False  # ninja turns them into responses before Django sees them.
-
     def __init__(self, request: HttpRequest, arguments: dict[str, Any]) -> None:
         super().__init__(request)
         self.operation, self.arguments = vars(request)[OPERATION], arguments
@@ -39,7 +37,13 @@ class NinjaExchange(Exchange):
         return compat.ninja.to_response(self.operation, self.request, returned, response)
 
     def handle(self, error: Exception) -> HttpResponseBase:
-        return cast(HttpResponseBase, self.operation.api.on_exception(self.request, error))
+        try:
+            api = self.operation.api
+            return cast(
+                HttpResponseBase, handlers.ask(self.raw, api, "on_exception", self.raw, error)
+            )
+        except Exception as passed_on:
+            return super().handle(passed_on)
 
 
 def prepare(guard: Guard, operation: Any, is_exempt: Callable[[], bool] = lambda: False) -> None:

@@ -10,9 +10,10 @@ from django.http import HttpResponse, HttpResponseBase
 
 from django_idempotency import compat
 from django_idempotency.core.bridge import async_to_sync
-from django_idempotency.core.claim import Result
+from django_idempotency.core.outcomes import Result
 from django_idempotency.exceptions import ResponseNotKept
 from django_idempotency.formats import responses as stored
+from django_idempotency.http.client import Client
 from django_idempotency.http.streams import CHUNK_BYTES, IN_MEMORY_BYTES
 
 REPLAYED_HEADER = "Idempotent-Replayed"
@@ -24,35 +25,36 @@ NONCE_HEADER = "Idempotency-CSP-Nonce"
 DRAIN_LIMIT = 1024**3
 
 
-def capture(response: Any, limit: int, request: object = None) -> Result:
+def capture(response: Any, limit: int, client: Client | None = None) -> bytes:
     """What to store. The response can still be sent afterwards."""
     body = _streamed_body(response, limit) if response.streaming else response.content
     if body is None or len(body) > limit:
-        return Result(stored.NOT_KEPT, response.status_code)
+        return stored.NOT_KEPT
     headers = [header for header in response.items() if header[0].lower() != "set-cookie"]
-    if nonce := compat.django.used_csp_nonce(request):
+    if client and (nonce := compat.django.used_csp_nonce(client.request)):
         headers.append((NONCE_HEADER, nonce))
-    payload = stored.dump(str(response.reason_phrase), headers, body)
-    return Result(payload, response.status_code, fallback=stored.NOT_KEPT)
+    changes = client.changes(response) if client else {}
+    return stored.dump(stored.Response(body, str(response.reason_phrase), headers, changes))
 
 
 def rebuild(
-    result: Result, replay_status: int | None = None, request: object = None
+    result: Result, replay_status: int | None = None, client: Client | None = None
 ) -> HttpResponse:
-    if result.payload == stored.NOT_KEPT:
+    """The stored response. With no ``client`` it sets no cookies."""
+    if result.content == stored.NOT_KEPT:
         raise ResponseNotKept(original_status=result.status)
-    reason: str | None
-    reason, headers, body = stored.load(result.payload)
-    status = result.status
-    if replay_status and status and 200 <= status < 300:
-        status, reason = replay_status, None
-    response = HttpResponse(body, status=status, reason=reason, content_type="")
+    first = stored.load(result.content)
+    response = HttpResponse(first.body, status=result.status, reason=first.reason, content_type="")
     del response["Content-Type"]
-    for name, value in headers:
+    for name, value in first.headers:
         if name != NONCE_HEADER:
             response[name] = value
-        elif request:  # The middleware will now allow the scripts of the stored page.
-            compat.django.set_csp_nonce(request, value)
+        elif client:  # The middleware will now allow the scripts of the stored page.
+            compat.django.set_csp_nonce(client.request, value)
+    if client:
+        client.repeat(first.client, response)
+    if replay_status and 200 <= response.status_code < 300:
+        response.status_code, response.reason_phrase = replay_status, None  # type: ignore[assignment]
     return response
 
 

@@ -36,6 +36,7 @@ def test_a_first_request_a_replay_and_no_key_cost_a_fixed_number_of_statements(s
         expected = 4 if connection.mysql_is_mariadb else 6  # MySQL sets and restores a timeout.
     elif connection.vendor == "postgresql":
         expected = 3 if books.level() == "serializable" and mode == "autocommit" else 2
+        expected += mode == "test_case"  # It asks what the test's transaction had written before.
     else:
         expected = 3
     if connection.vendor == "sqlite" and mode == "atomic_requests":
@@ -116,8 +117,8 @@ def read_only():
 @COMMITS
 @pytest.mark.vendors("postgresql")
 def test_migrate_installs_the_functions_in_a_database_built_without_migrations():
-    books.query("DROP FUNCTION django_idempotency_take_v1, django_idempotency_save_v1")
-    with pytest.raises(DatabaseError, match="django_idempotency_take_v1"):
+    books.query("DROP FUNCTION django_idempotency_take_v2, django_idempotency_save_v1")
+    with pytest.raises(DatabaseError, match="django_idempotency_take_v2"):
         once(key="k")(lambda: pytest.fail("It ran unprotected."))()
 
     emit_post_migrate_signal(0, False, "default")

@@ -129,7 +129,7 @@ def test_a_returned_error_commits_and_is_replayed(serve, mode):
     assert payments() == 1
 
 
-@pytest.mark.parametrize("status", [401, 408, 425, 429, 500, 503])
+@pytest.mark.parametrize("status", [500, 503])
 def test_a_rollback_status_frees_the_key(serve, db, status):
     api = serve(at_first(lambda request: HttpResponse(status=status)))
     refused = api.send()
@@ -139,7 +139,8 @@ def test_a_rollback_status_frees_the_key(serve, db, status):
 
 
 def test_rollback_statuses_can_be_chosen(serve, mode):
-    api = serve(at_first(lambda request: HttpResponse(status=400), rollback_statuses=[400]))
+    options = {"rollback_statuses": [400], "commit_client_errors": False}
+    api = serve(at_first(lambda request: HttpResponse(status=400), **options))
     assert (api.send().status_code, payments()) == (400, 0)
     assert (api.send().status_code, payments()) == (201, 1)
 
@@ -193,13 +194,15 @@ def test_a_rollback_may_be_asked_for_after_a_nested_operation(serve, mode):
     assert "set_rollback" not in vars(connections["default"])
 
 
-def test_a_view_may_answer_a_database_error_with_an_error_of_its_own(serve, mode):
+def test_a_4xx_never_hides_that_a_caught_error_lost_writes(serve, mode):
     def conflict(request):
         with suppress(IntegrityError):
             through_the_orm()
         return HttpResponse(status=409)
 
-    assert (serve(at_first(conflict)).send().status_code, payments()) == (409, 0)
+    api = serve(at_first(conflict), raise_request_exception=False)
+    # Under ATOMIC_REQUESTS the earlier write is lost with no key too.
+    assert (api.send().status_code, payments()) == (409 if mode == "atomic_requests" else 500, 0)
 
 
 def test_a_dry_run_may_handle_errors_and_then_ask_for_a_rollback(serve, mode):

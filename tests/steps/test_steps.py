@@ -10,7 +10,6 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from django_idempotency import current_operation, idempotent, once
-from django_idempotency.core import steps
 from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.exceptions import (
     KeyInFlight,
@@ -349,12 +348,14 @@ def taking(count):
 
 
 def test_a_step_past_the_limit_is_refused_before_it_runs(db, monkeypatch):
-    monkeypatch.setattr(steps, "MAX_STEPS", 3)
+    monkeypatch.setattr("django_idempotency.steps.taking.MAX_STEPS", 3)
     for _ in range(2):
         with pytest.raises(OperationError, match=r"past the limit .* guard each with @once"):
             taking(5)()
         assert payments() == 3
 
-    monkeypatch.setattr(steps, "MAX_STEPS", 2)  # As for a row from a release that had no limit.
+    monkeypatch.setattr(
+        "django_idempotency.steps.taking.MAX_STEPS", 2
+    )  # As for a row from a release that had no limit.
     taking(5)()
     assert payments() == 5

@@ -6,6 +6,8 @@ from django.test import Client
 
 from tests.testapp.models import Payment
 
+RANDOM = "7b1e0c52-3f0a-4c8e-9a55-0d6f4e2b9c17"  # A key that a stranger could not guess.
+
 
 class Api(Client):
     def send(self, body=None, *, key="k", method="POST", path="/pay/", headers=None, **extra):

@@ -10,11 +10,11 @@ import pytest
 import time_machine
 from celery import Celery
 from django.core import serializers
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.test import RequestFactory
 
 from django_idempotency import current_operation, idempotent
-from django_idempotency.http.scopes import scope_of
+from django_idempotency.http.scopes import caller_of
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.options import get_settings
 from django_idempotency.outbox.for_celery import with_ids
@@ -90,8 +90,8 @@ def test_a_message_is_still_sent_whole():
 def test_the_ids_of_callbacks_and_the_scope_of_a_ninja_token_are_as_they_were():
     [callback] = with_ids([{"task": "receipt"}], "parent", "callbacks")
     assert callback["options"]["task_id"] == "1a932ead-ef94-4fed-806b-8e28a2efbc65"
-    exchange = SimpleNamespace(caller=lambda: "token")
-    assert scope_of(exchange, get_settings().options) == (
+    exchange = SimpleNamespace(caller=lambda: "token", raw=HttpRequest())
+    assert caller_of(exchange, get_settings().options, "k").scope == (
         "auth",
         "auth:2fd748ead64b1fe7cda6c0deb853e342",
     )

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import transaction
 from django.utils import timezone
 from django.utils.http import parse_http_date
 from django.views import View
@@ -39,6 +40,7 @@ class Payments(IdempotencyMixin, ModelViewSet):
     serializer_class = PaymentSerializer
     idempotency = {"required": True, "reuse_status": 409}
 
+    @transaction.atomic
     def perform_create(self, serializer):
         if serializer.save().amount < 0:
             raise ValidationError({"amount": "Negative."})

@@ -123,10 +123,9 @@ def test_an_auth_that_names_nobody_needs_a_scope(mount, auth):
 
 @pytest.mark.parametrize("commits", [False, True])
 @pytest.mark.parametrize(("amount", "status"), [(-1, 403), (-2, 402)])
-def test_a_raised_error_frees_the_key(mount, mode, caplog, commits, amount, status):
+def test_a_raised_error_keeps_its_writes_unless_told_not_to(mount, mode, commits, amount, status):
     api = mount(commit_client_errors=commits)
     assert (api.send({"amount": amount}).status_code, payments()) == (status, commits)
-    assert ("commit_client_errors=True" in caplog.text) != commits
     assert api.send().status_code == 201
 
 

@@ -6,7 +6,7 @@ from django.http import FileResponse, HttpResponse, StreamingHttpResponse
 
 from django_idempotency import idempotent
 from tests.factories import PaymentFactory
-from tests.testapp.api import is_replay, payments, problem
+from tests.testapp.api import RANDOM, is_replay, payments, problem
 from tests.testapp.fixtures import COMMITS
 from tests.testapp.models import Payment
 
@@ -89,16 +89,17 @@ def test_a_stream_that_fails_rolls_back(serve):
     assert payments() == 0
 
 
-def test_a_replay_has_the_views_headers_but_no_cookies(serve):
+def test_a_replay_has_the_views_headers_and_cookies(serve):
     def make():
         response = HttpResponse(headers={"Location": "/1/", "Set-Cookie": "raw=1"})
         response.set_cookie("session", "secret")
         return response
 
     api = serve(answering(make))
-    first, retry = api.send(), api.send()
+    first, retry = api.send(key=RANDOM), api.send(key=RANDOM)
     assert "session" in first.cookies
-    assert (retry["Location"], retry.cookies, "Set-Cookie" in retry) == ("/1/", {}, False)
+    assert (retry["Location"], retry["Set-Cookie"]) == ("/1/", "raw=1")
+    assert retry.cookies.output() == first.cookies.output()
 
 
 @pytest.mark.parametrize(("original", "replayed"), [(201, 200), (302, 302), (402, 402)])

@@ -1,0 +1,38 @@
+"""Keys that an earlier release stores in another row, under django-tenants.
+
+The default namespace is the tenant's schema. In formats 1 and 2 it was empty for every tenant, so
+the same key had another id. A retry must find a row that was stored there, and an old worker that
+is still running must not find the key free.
+"""
+
+from datetime import timedelta
+
+from django_idempotency.core.hold import Hold
+from django_idempotency.core.outcomes import Result
+from django_idempotency.core.waiting import take_or_refuse
+from django_idempotency.databases import Table
+from django_idempotency.databases.answers import Finished
+from django_idempotency.formats.fingerprints import MOVED
+from django_idempotency.identity import Claim, identify
+from django_idempotency.options import get_settings
+
+LONGEST_DEPLOY = timedelta(days=7)
+
+
+def follow(claim: Claim, table: Table) -> Claim:
+    """The claim for the old row, if that is in use. Otherwise this marks the old row as moved."""
+    _, namespace, kind, scope, key, endpoint = claim.identity
+    if not namespace or get_settings().namespace is not None:
+        return claim
+    former = identify(kind, scope, key, endpoint, namespace="")
+    options = claim.options.replace(retention=LONGEST_DEPLOY)
+    marking = claim._replace(identity=former, options=options)
+    answer = take_or_refuse(marking, table)
+    if isinstance(answer, Finished):
+        return claim if answer.row.fingerprint == MOVED else claim._replace(identity=former)
+    with Hold(marking, table, answer) as hold:
+        if hold.row.journal:
+            return claim._replace(identity=former)
+        hold.fingerprint = MOVED
+        hold.finish(Result())
+    return claim

@@ -1,0 +1,109 @@
+"""Taking a step: running it, or on a retry giving the result that the journal has."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from django.db import transaction
+
+from django_idempotency.core.hold import Hold
+from django_idempotency.formats import journal, results
+from django_idempotency.options import get_settings
+from django_idempotency.steps.commits import Commits
+from django_idempotency.steps.obstacles import Obstacles, refuse, require_no_rollback
+
+T = TypeVar("T")
+
+# Each step writes the whole journal again, so the cost grows with the square of their number.
+MAX_STEPS = 500
+TOO_MANY = (
+    f"is past the limit of {MAX_STEPS} steps. The earlier ones have committed. For a list of "
+    "items, guard each with @once instead"
+)
+
+
+class Steps:
+    """The steps of a request that has no key. There is nowhere to record them, so they only run."""
+
+    def __init__(self, database: Callable[[], str]) -> None:
+        self.database = database
+        self._taken: set[str] = set()
+        self._is_in_step = False
+
+    def take(self, name: str, call: Callable[[], Any]) -> Any:
+        if not isinstance(name, str) or not name:
+            refuse(name, "needs a name that is a string")
+        if name in self._taken:
+            refuse(name, "was already taken. Give each step a name of its own")
+        if self._is_in_step:
+            refuse(name, "is inside another step. Take steps one after the other")
+        self._is_in_step = True
+        try:
+            value = self._take(name, call)
+        finally:
+            self._is_in_step = False
+        self._taken.add(name)
+        return value
+
+    def _take(self, name: str, call: Callable[[], Any]) -> Any:
+        return self._run(name, call, bytes)[0]
+
+    def _run(self, name: str, call: Callable[[], Any], keep: Callable[[bytes], T]) -> tuple[Any, T]:
+        """The step's value, and what ``keep`` makes of it. A step that fails leaves nothing."""
+        database = self.database()
+        with transaction.atomic(using=database):
+            value = call()
+            require_no_rollback(name, database)
+            return value, keep(results.dump(value, database))
+
+
+class RecordedSteps(Steps):
+    """The steps of an operation that has a key."""
+
+    def __init__(self, hold: Hold, has_earlier_lock: bool = False) -> None:
+        super().__init__(lambda: hold.claim.database)
+        self.hold, self.commits = hold, Commits(hold)
+        self.obstacles = Obstacles(hold, has_earlier_lock)
+
+    def recorded(self, name: str) -> Any:
+        """What a finished step gave."""
+        steps, claim = self.hold.row.journal, self.hold.claim
+        # A later step may have deleted an instance that this one gave.
+        may_be_deleted = name != journal.names(steps)[-1]
+        content = journal.find(steps, claim.identity.id, name)
+        return results.load(content, claim.database, may_be_deleted)
+
+    def commit(self, steps: str) -> None:
+        """Commit what the work has done so far, with this journal in the key's row."""
+        try:
+            self.commits.commit(steps)
+        finally:
+            self.obstacles.forget()  # Whether it committed or rolled back, it is over.
+
+    def _take(self, name: str, call: Callable[[], Any]) -> Any:
+        self.obstacles.require_none(name, may_commit=bool(self.commits.blocks_to_leave()))
+        finished = journal.names(self.hold.row.journal)
+        if name in finished:
+            return self.recorded(name)
+        # Use ==, so that operations stored before this limit existed can finish.
+        if len(finished) == MAX_STEPS:
+            refuse(name, TOO_MANY)
+        with self.obstacles.around_step(name):
+            value, steps = self._run(name, call, partial(self._journal_with, name))
+            self.obstacles.warn_if_only_locked(name)
+            self.commit(steps)
+        return value
+
+    def _journal_with(self, name: str, content: bytes) -> str:
+        self.hold.run_queued()
+        key_id = self.hold.claim.identity.id
+        steps = self.hold.row.journal or journal.begin(key_id, self._notes())
+        steps = journal.add(steps, key_id, name, content)
+        self.hold.require_room(steps)
+        return steps
+
+    def _notes(self) -> dict[str, Any]:
+        """What recovery must know of the options, as it does not go through the view."""
+        retention = self.hold.claim.options.retention
+        is_usual = retention == get_settings().options.retention
+        return {} if is_usual else {"retention": (retention.days, retention.seconds)}
