@@ -1,83 +1,63 @@
-"""Measure django-idempotency against the bare view and its peers. See benchmarks/README.rst."""
+"""Measure django-idempotency. benchmarks/README.rst has the method."""
 
 import argparse
-import json
 import signal
 import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
 
-from benchmarks import machine
-from benchmarks.environments import RESULTS
+from benchmarks import report
+from benchmarks.contenders import PEERS
 from benchmarks.lab import BenchmarkError, Lab, servers
-from benchmarks.parts import commits, fingerprint, outbox, profile, purge, scale, table, throughput
-from benchmarks.report import tables, targets, text
+from benchmarks.parts import growth, outbox, peers, storm
 
-PARTS = {
-    "table": table,
-    "commits": commits,
-    "profile": profile,
-    "throughput": throughput,
-    "fingerprint": fingerprint,
-    "outbox": outbox,
-    "purge": purge,
-    "scale": scale,  # Last, as the disk is busy for a while after it.
-}
+# Growth is last, as the disk is busy for a while after it.
+PARTS = {"peers": peers, "storm": storm, "outbox": outbox, "growth": growth}
+QUICK = "These figures come from a quick run, and are rough.\n"
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="to run")
-    parser.add_argument(
-        "--results", type=Path, default=RESULTS, help="each part replaces its own entry in this"
-    )
-    for name, part in PARTS.items():
-        part.add_arguments(parser.add_argument_group(name, part.__doc__))
-    return parser.parse_args()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds and rows, for tuning")
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--write", action="store_true", help="put the figures in the docs")
+    names = [peer.name for peer in PEERS]
+    group.add_argument("--only", nargs="+", choices=names, default=names, help="these peers")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part called {unknown.pop()!r}")
+    return args
 
 
-def save(path: Path, name: str, result: dict[str, Any]) -> None:
-    results = json.loads(path.read_text()) if path.exists() else {}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(results | {name: result}, indent=1) + "\n")
-
-
-def run(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    """Measure one part, and save and print its figures."""
+def run(name: str, args: argparse.Namespace) -> list[list[str]]:
+    """Measure one part, print or write its figures, and give its targets."""
     started = time.monotonic()
-    # A server for each part, so that none inherits another's vacuum or checkpoint.
-    with ExitStack() as stack:
-        lab = Lab(stack, **getattr(PARTS[name], "SERVER", {}))
-        context = {"machine": machine.describe(lab), **machine.conditions(lab)}
-        result: dict[str, Any] = PARTS[name].measure(lab, args) | context
-    save(args.results, name, result)
-    print(f"{name} ({time.monotonic() - started:.0f} s; {text.conditions(result)})\n")
-    print(tables.SECTIONS[name](result), flush=True)
-    if "functions" in result:
-        print(tables.functions(result["functions"]), flush=True)
-    return result
+    with ExitStack() as stack:  # A new server, so that no part inherits another's vacuum.
+        lab = Lab(stack)
+        findings: report.Findings = PARTS[name].measure(lab, args)
+        machine = report.machine(lab)
+    print(f"{name} ({time.monotonic() - started:.0f} s)\n\n{findings.blocks[name]}", flush=True)
+    if args.write:
+        report.write("machine", machine)
+        for place, block in findings.blocks.items():
+            report.write(place, f"{block}\n{QUICK}" if args.quick else block)
+    return findings.targets
 
 
 def main() -> None:
     args = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
-    verdicts: list[targets.Verdict] = []
+    targets = []
     try:
-        for name in args.parts:
-            verdicts += targets.check(name, run(name, args))
+        for name in args.parts or PARTS:
+            targets += run(name, args)
+    except (BenchmarkError, servers.Unavailable) as error:
+        sys.exit(f"The benchmark stopped. {error}")
     finally:  # If a part fails or is interrupted, the earlier ones still count.
-        if verdicts:
-            print(f"targets\n\n{targets.table(verdicts)}")
+        if targets:
+            print(report.table(["Figure", "Measured", "Target", "Result"], targets))
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchmarkError, servers.Unavailable) as error:
-        sys.exit(f"The benchmark stopped. {error}")
+    main()

@@ -1,6 +1,6 @@
 """Who is measured, and how each is installed and configured."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 REDIS = "redis"
@@ -11,7 +11,6 @@ REDIS_URL = "<redis-url>"
 @dataclass(frozen=True)
 class Contender:
     name: str
-    label: str
     view: str  # A dotted path under benchmarks.project.
     store: str  # The table that must fill with keys, or REDIS.
     requirements: tuple[str, ...] = ()  # Only peers have any.
@@ -19,42 +18,17 @@ class Contender:
     middleware: tuple[str, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     database: dict[str, Any] = field(default_factory=dict)
-    replays: bool = True
     replay_status: int = 201
 
 
-FLOOR = Contender(
-    "floor",
-    "bare view plus one INSERT (the floor)",
-    "views.Floor",
-    "project_marker",
-    replays=False,
-)
 US = Contender(
-    "us",
-    "django-idempotency",
-    "protected.View",
-    "django_idempotency_key",
-    apps=("django_idempotency",),
-)
-US_ATOMIC = replace(
-    US,
-    name="us-atomic",
-    label="django-idempotency, ATOMIC_REQUESTS",
-    database={"ATOMIC_REQUESTS": True},
-)
-US_PREPARED = replace(
-    US,
-    name="us-prepared",
-    label="django-idempotency, prepared statements",
-    database={"OPTIONS": {"server_side_binding": True, "prepare_threshold": 5}},
+    "django-idempotency", "protected.View", "django_idempotency_key", apps=("django_idempotency",)
 )
 
 IDEMKIT = ("idemkit[redis,postgres]==1.0.2", "redis==8.2.1", "asyncpg==0.32.0")
 PEERS = [
     Contender(
         "django-idempotency-key",
-        "django-idempotency-key, Redis",
         "views.Bare",
         REDIS,
         ("django-idempotency-key==1.3.0", "django-redis==7.0.0", "redis==8.2.1"),
@@ -79,23 +53,10 @@ PEERS = [
         },
         replay_status=409,
     ),
+    Contender("justonce", "peers.justonce.View", "justonce_keys", ("justonce[django]==0.2.0",)),
+    Contender("idemkit-redis", "peers.idemkit.OnRedis", REDIS, IDEMKIT),
+    Contender("idemkit-postgresql", "peers.idemkit.OnPostgreSQL", "idemkit_records", IDEMKIT),
     Contender(
-        "justonce",
-        "justonce, Django store, inside atomic",
-        "peers.justonce.View",
-        "justonce_keys",
-        ("justonce[django]==0.2.0",),
-    ),
-    Contender("idemkit-redis", "idemkit, Redis", "peers.idemkit.OnRedis", REDIS, IDEMKIT),
-    Contender(
-        "idemkit-postgresql",
-        "idemkit, PostgreSQL",
-        "peers.idemkit.OnPostgreSQL",
-        "idemkit_records",
-        IDEMKIT,
-    ),
-    Contender(
-        "drf-idempotency",
         "drf-idempotency",
         "views.Bare",
         "drf_idempotency_idempotencyrecord",
@@ -106,7 +67,6 @@ PEERS = [
     ),
     Contender(
         "djangorestframework-idempotency-key",
-        "djangorestframework-idempotency-key",
         "peers.rest_framework_idempotency_key.View",
         "idempotency_key",
         ("djangorestframework-idempotency-key==1.0.3", "data-spec-validator==3.5.1"),
@@ -116,13 +76,9 @@ PEERS = [
     ),
     Contender(
         "drf-idempotencykey",
-        "drf-idempotencykey",
         "peers.drf_idempotencykey.View",
         "drf_idempotencykey_idempotencykey",
         ("drf-idempotencykey==0.2.0",),
         apps=("drf_idempotencykey",),
     ),
 ]
-SQL_PEERS = [peer for peer in PEERS if peer.store != REDIS]
-
-CONTENDERS = {each.name: each for each in [FLOOR, US, US_ATOMIC, US_PREPARED, *PEERS]}

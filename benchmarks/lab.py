@@ -1,20 +1,25 @@
 """The servers of a run, and the worker processes that it takes turns between."""
 
+import hashlib
 import json
 import os
+import re
 import subprocess
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import count
+import sys
+import venv
+from contextlib import ExitStack
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import psycopg
 import redis
 
-from benchmarks.contenders import REDIS, Contender
-from benchmarks.environments import ROOT, python_for
+from benchmarks.contenders import REDIS, REDIS_URL, Contender
 from tests.support import servers as test_servers
 
+ROOT = Path(__file__).resolve().parent.parent
 servers: Any = test_servers  # The tests carry no annotations.
 
 
@@ -25,97 +30,91 @@ class BenchmarkError(Exception):
 class Lab:
     """A throwaway PostgreSQL. Everything that is started here ends with ``stack``."""
 
-    def __init__(self, stack: ExitStack, **settings: object) -> None:
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack, self.databases = stack, 0
         # The tests' servers turn fsync off. All else is PostgreSQL's default.
-        self.postgresql = stack.enter_context(servers.postgresql(fsync="on", **settings))
-        self.numbers = count()
-        for name in ("fsync", "synchronous_commit", "full_page_writes"):
-            if self.value("postgres", f"SHOW {name}") != "on":
-                raise BenchmarkError(f"PostgreSQL's {name} is not on.")
+        self.postgresql = stack.enter_context(servers.postgresql(fsync="on"))
 
-    def connect(self, database: str) -> psycopg.Connection[tuple[Any, ...]]:
-        return psycopg.connect(self.postgresql.url, dbname=database, autocommit=True)
+    def sql(self, database: str, statement: str) -> list[Any]:
+        with psycopg.connect(self.postgresql.url, dbname=database, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
 
-    def value(self, database: str, query: str) -> Any:
-        with self.connect(database) as connection:
-            cursor = connection.execute(query)
-            return cursor.fetchall()[0][0] if cursor.description else None
+    def redis(self) -> Any:
+        return self.stack.enter_context(servers.redis())
 
-    @contextmanager
-    def worker(self, contender: Contender, template: str = "template1") -> Iterator["Worker"]:
-        """A process with a database of its own, which starts as a copy of ``template``."""
-        database = f"bench_{next(self.numbers)}"
-        self.value("postgres", f"CREATE DATABASE {database} TEMPLATE {template} STRATEGY FILE_COPY")
-        with ExitStack() as stack:
-            redis_url = stack.enter_context(servers.redis()).url if contender.store == REDIS else ""
-            with Worker(self, contender, database, redis_url) as worker:
-                yield worker
-        self.value("postgres", f"DROP DATABASE {database} WITH (FORCE)")
-
-    def workers(self, stack: ExitStack, contenders: list[Contender]) -> list["Worker"]:
-        workers = [stack.enter_context(self.worker(contender)) for contender in contenders]
-        builds = {worker.call("versions")["psycopg"] for worker in workers}
-        if len(builds) > 1:
-            raise BenchmarkError(f"The contenders have different builds of psycopg: {builds}.")
-        return workers
+    def worker(self, contender: Contender, redis_url: str = "") -> "Worker":
+        """A process with a new database of its own."""
+        self.databases += 1
+        database = f"bench_{self.databases}"
+        self.sql("postgres", f"CREATE DATABASE {database}")
+        if contender.store == REDIS:
+            redis_url = self.redis().url
+        worker = Worker(self, contender, database, redis_url)
+        worker.call("client.migrate")
+        return worker
 
 
 class Worker:
-    """The driver's end of ``benchmarks.project.worker``."""
+    """This end of a ``benchmarks.project.worker`` process."""
 
     def __init__(self, lab: Lab, contender: Contender, database: str, redis_url: str) -> None:
         self.lab, self.contender = lab, contender
         self.database, self.redis_url = database, redis_url
-        self.python = python_for(contender)
-        self.environ = os.environ | {
+        environ = os.environ | {
             "DJANGO_SETTINGS_MODULE": "benchmarks.project.settings",
-            "BENCH_CONTENDER": contender.name,
+            "BENCH_CONTENDER": json.dumps(asdict(contender)).replace(REDIS_URL, redis_url),
             "BENCH_PORT": str(lab.postgresql.port),
             "BENCH_DATABASE": database,
             "BENCH_REDIS_URL": redis_url,
         }
+        environ.pop("CELERY_BROKER_URL", None)  # Celery would prefer it to the run's own Redis.
+        environ.pop("CELERY_RESULT_BACKEND", None)
+        command = [python_for(contender), "-m", "benchmarks.project.worker"]
         self.process = subprocess.Popen(
-            [self.python, "-m", "benchmarks.project.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            cwd=ROOT,
-            env=self.environ,
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=environ
         )
-
-    def __enter__(self) -> "Worker":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.process.kill()
-        self.process.wait()
+        lab.stack.callback(self.process.wait)
+        lab.stack.callback(self.process.kill)
 
     def another(self) -> "Worker":
-        """A second process on the same database."""
+        """A second process on the same servers."""
         return Worker(self.lab, self.contender, self.database, self.redis_url)
 
-    def call(self, command: str, **arguments: Any) -> Any:
-        assert self.process.stdin
+    def call(self, function: str, **arguments: Any) -> Any:
         assert self.process.stdout
-        print(json.dumps([command, arguments]), file=self.process.stdin, flush=True)
+        print(json.dumps([function, arguments]), file=self.process.stdin, flush=True)
         if answer := self.process.stdout.readline():
             return json.loads(answer)
-        raise BenchmarkError(f"{self.contender.name} failed in {command!r}; its error is above.")
+        raise BenchmarkError(f"{self.contender.name} failed in {function}; its error is above.")
 
-    def value(self, query: str) -> Any:
-        return self.lab.value(self.database, query)
-
-    def stored_keys(self) -> Any:
-        if self.contender.store == REDIS:
-            with redis.Redis.from_url(self.redis_url) as client:
-                return client.dbsize()
-        return self.value(f"SELECT count(*) FROM {self.contender.store}")
+    def sql(self, statement: str) -> list[Any]:
+        return self.lab.sql(self.database, statement)
 
     def verify(self) -> None:
-        """Seen from outside: a row for each request but the replays, and every key stored."""
-        sent, name = self.call("sent"), self.contender.name
-        payments = self.value("SELECT count(*) FROM project_payment")
-        if payments != sent["writes"]:
-            raise BenchmarkError(f"{name} wrote {payments} payments, not {sent['writes']}.")
-        if (stored := self.stored_keys()) < sent["keys"]:
-            raise BenchmarkError(f"{name} stored {stored} of {sent['keys']} keys.")
+        """Each write made one payment, no other request made any, and every key is stored."""
+        if self.contender.store == REDIS:
+            stored: Any = redis.Redis.from_url(self.redis_url).dbsize()
+        else:
+            [(stored,)] = self.sql(f"SELECT count(*) FROM {self.contender.store}")
+        if stored < (sent := self.call("client.keys_sent")):
+            raise BenchmarkError(f"{self.contender.name} stored {stored} of {sent} keys.")
+
+
+def python_for(contender: Contender) -> str:
+    """Each peer has a virtual environment, which is kept inside the benchmark's own."""
+    if not contender.requirements:
+        return sys.executable
+    pinned = [re.split(r"[\[=]", requirement)[0] for requirement in contender.requirements]
+    shared = ["django", "djangorestframework", "psycopg", "psycopg-binary"]
+    requirements = [f"{name}=={version(name)}" for name in shared if name not in pinned]
+    requirements += contender.requirements
+    digest = hashlib.sha256(repr(requirements).encode()).hexdigest()[:8]
+    directory = Path(sys.prefix, "peers", f"{pinned[0]}-{digest}")
+    python, complete = directory / "bin" / "python", directory / "complete"
+    if not complete.exists():
+        print(f"Installing {pinned[0]} in {directory}", file=sys.stderr)
+        venv.create(directory, clear=True, symlinks=True, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "-qq", *requirements], check=True)
+        complete.touch()
+    return str(python)

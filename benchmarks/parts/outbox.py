@@ -1,31 +1,92 @@
-"""One enqueue beside delay_on_commit, and the relay's rate on a backlog."""
+"""Tasks sent through the outbox, beside the same tasks sent straight to Redis."""
 
-from argparse import Namespace, _ArgumentGroup
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
-from typing import Any
+
+from redis import Redis
 
 from benchmarks.contenders import US
-from benchmarks.figures import ratio
-from benchmarks.lab import BenchmarkError, Lab, servers
+from benchmarks.distance import distant
+from benchmarks.lab import BenchmarkError, Lab, Worker
+from benchmarks.report import Findings, milliseconds, table, target
+from benchmarks.rounds import Times, ratio, take_turns
+
+TABLE = "django_idempotency_outbox"
+KINDS = ["outbox", "direct"]
+BATCH = 500
 
 
-def add_arguments(group: _ArgumentGroup) -> None:
-    group.add_argument("--backlog", type=int, default=100_000, help="messages for the relay")
-    group.add_argument("--outbox-rounds", type=int, default=100, help="of nine transactions")
+def measure(lab: Lab, args: Namespace) -> Findings:
+    broker, seconds = lab.redis(), 2 if args.quick else 5
+    near = lab.worker(US, broker.url)
+    far = lab.worker(US, f"redis://127.0.0.1:{distant(broker.port, 0.02)}/0")
+    alone = _requests(near, "client.one_by_one", 5, seconds)
+    crowd = _requests(far, "queueing.in_threads", 160, seconds)
+    time = ratio(alone["outbox"], alone["direct"])
+    rate = ratio(crowd["direct"], crowd["outbox"])
+    one, many = "A request with one task", "32 threads, broker 20 ms away"
+    rows = [
+        [one, *(milliseconds(median(alone[kind])) for kind in KINDS), str(time)],
+        [many, *(f"{1 / median(crowd[kind]):,.0f} a second" for kind in KINDS), str(rate)],
+    ]
+    targets = [
+        target(f"{one}, time over delay_on_commit", time, "at most", 1.6),
+        target(f"{many}, rate over delay_on_commit", rate, "at least", 0.8),
+    ]
+    peaks = []
+    for count in (1000, 10_000) if args.quick else (10_000, 100_000):
+        relay, loop, peak = _backlog(near, count)
+        peaks.append(peak / 1e6)
+        figure, rates = f"The relay, {count:,} rows", [f"{x:,.0f} a second" for x in (relay, loop)]
+        rows.append([figure, *rates, f"{relay / loop:.2f}"])
+        targets.append(target(f"{figure}, rate over delay()", relay / loop, "at least", 1))
+    targets.append(
+        target("Its memory, for ten times the rows", peaks[1] / peaks[0], "at most", 1.1)
+    )
+    figures = (
+        f"{table(['Case', 'Outbox', 'Direct', 'Ratio'], rows)}\n"
+        f"The relay's process peaked at {peaks[0]:.0f} MB, and at {peaks[1]:.0f} MB for ten times "
+        "the rows.\n"
+    )
+    return Findings({"outbox": figures}, targets)
 
 
-def measure(lab: Lab, args: Namespace) -> dict[str, Any]:
-    with servers.redis() as broker, lab.worker(US) as worker:
-        worker.call("queueing.connect", url=broker.url)
-        rounds = [worker.call("queueing.one_round", count=9) for _ in range(args.outbox_rounds)]
-        seconds = worker.call("queueing.relay_backlog", count=args.backlog)
-        expected = args.backlog + 2 * 10 * args.outbox_rounds
-        if (queued := worker.call("queueing.queued")) != expected:
+def _requests(worker: Worker, function: str, count: int, seconds: float) -> Times:
+    worker.call("queueing.prepare")
+    for kind in ("direct", "outbox"):  # The table has no page until its first row is written.
+        worker.call("client.one_by_one", kinds=[kind], count=1)
+        if worker.sql(f"SELECT pg_relation_size('{TABLE}') > 0") != [(kind == "outbox",)]:
+            raise BenchmarkError("Only delay() in the keyed view must go through the outbox.")
+    [times] = take_turns([worker], KINDS, count=count, seconds=seconds, function=function)
+    _drain(worker, expected=worker.call("client.keys_sent"))
+    return times
+
+
+def _backlog(worker: Worker, count: int) -> tuple[float, float, int]:
+    """The rates of the relay and of a loop of ``delay()``, and the relay's peak memory."""
+
+    def leave_half(each: Worker) -> None:
+        each.call("queueing.leave_unsent", batches=count // BATCH // 2, size=BATCH)
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(leave_half, [worker, worker.another()]))
+    worker.sql(f"UPDATE {TABLE} SET next_attempt_at = now() - interval '1 hour'")
+    worker.sql(f"VACUUM ANALYZE {TABLE}")
+    _drain(worker, expected=0)
+    relay = worker.another()  # A new process, so that the peak is the relay's own.
+    relay.call("queueing.delay_loop", count=1)
+    # A loop's rate does not depend on its length, so a short one runs on each side of the relay.
+    sample = min(count // 2, 2500)
+    before = worker.call("queueing.delay_loop", count=sample)
+    seconds, peak = relay.call("queueing.relay")
+    after = worker.call("queueing.delay_loop", count=sample)
+    _drain(worker, expected=1 + count + 2 * sample)
+    return count / seconds, 2 * sample / (before + after), peak
+
+
+def _drain(worker: Worker, expected: int) -> None:
+    with Redis.from_url(worker.redis_url) as redis:
+        if (queued := redis.llen("celery")) != expected:
             raise BenchmarkError(f"Redis has {queued} messages, not {expected}.")
-    times = {way: [each[way] for each in rounds] for way in rounds[0]}
-    return {
-        "seconds": {way: median(each) for way, each in times.items()},
-        "ratio": ratio(times["enqueue"], times["delay_on_commit"]),
-        "backlog": args.backlog,
-        "rate": args.backlog / seconds,
-    }
+        redis.delete("celery")

@@ -1,78 +1,120 @@
 """Timed calls of a WSGI application, with every answer checked."""
 
 import json
-import sys
+import random
 import uuid
-from collections import Counter, deque
+from collections import deque
+from collections.abc import Sequence
 from io import BytesIO
+from statistics import median
 from time import perf_counter
-from typing import IO, Any
+from typing import Any
 
-from benchmarks.project import wsgi
+from django.conf import settings
+from django.core.handlers.wsgi import WSGIHandler, WSGIRequest
+from django.core.management import call_command
+from django.urls import path
+from django.utils.module_loading import import_string
+
+from benchmarks.project.models import Payment
 from benchmarks.project.settings import CONTENDER
-from benchmarks.workload import BODY, PATH, TOKENS
+from benchmarks.project.users import TOKENS
+from benchmarks.project.views import Bare
 
-FIRSTS = ("first", "no savepoint")  # The kinds of request that bring a new key.
-REPLAYS = ("replay", "recent replay")
-RECENT = 16  # A recent replay is of one of this many newest keys.
+BODY = json.dumps({"account": "NL91ABNA0417164300", "amount": 12500, "currency": "EUR"}).encode()
+ENVIRON = {
+    "REQUEST_METHOD": "POST",
+    "PATH_INFO": "/payments/",
+    "HTTP_HOST": "127.0.0.1",
+    "CONTENT_TYPE": "application/json",
+    "CONTENT_LENGTH": str(len(BODY)),
+    "wsgi.url_scheme": "http",
+}
+VIEW = import_string(f"benchmarks.project.{CONTENDER.view}")
 
-
-def environ(body: IO[bytes], length: int, content_type: str) -> dict[str, Any]:
-    return {
-        "REQUEST_METHOD": "POST",
-        "PATH_INFO": PATH,
-        "QUERY_STRING": "",
-        "SERVER_NAME": "127.0.0.1",
-        "SERVER_PORT": "80",
-        "HTTP_HOST": "127.0.0.1",
-        "CONTENT_TYPE": content_type,
-        "CONTENT_LENGTH": str(length),
-        "wsgi.input": body,
-        "wsgi.errors": sys.stderr,
-        "wsgi.url_scheme": "http",
-    }
+Headers = dict[str, str]
+written: list[Headers] = []  # The requests that should each have made one payment.
+replayable: deque[tuple[Headers, object]] = deque()
 
 
-class Client:
-    def __init__(self) -> None:
-        self.applications = {
-            "bare": wsgi.bare,
-            "bare, no savepoint": wsgi.application("views.Bare", savepoint=False),
-            "control": wsgi.application("views.Control"),
-            "no key": wsgi.contender,
-            "first": wsgi.contender,
-            "no savepoint": wsgi.application(CONTENDER.view, CONTENDER.middleware, savepoint=False),
-            "replay": wsgi.contender,
-            "recent replay": wsgi.contender,
-        }
-        self.sent: Counter[str] = Counter()
-        self.answered: deque[tuple[dict[str, str], object]] = deque()
+def application(view: Any, middleware: Sequence[str] = (), savepoint: bool = True) -> WSGIHandler:
+    """Each has its own URLs and middleware, so that several can share a process."""
 
-    def send(self, kind: str) -> float:
-        """Send one request, and give the seconds it took. A replay is of the oldest unused key."""
-        is_replay = kind in REPLAYS
-        if kind == "replay":
-            headers, expected = self.answered.popleft()
-        elif is_replay:
-            headers, expected = self.answered[-1 - self.sent[kind] % RECENT]
-        else:
-            headers = {"HTTP_AUTHORIZATION": TOKENS[self.sent[kind] % len(TOKENS)]}
-            if kind in FIRSTS:
-                headers["HTTP_IDEMPOTENCY_KEY"] = str(uuid.uuid4())
-        seconds, status, body = self._call(self.applications[kind], headers)
-        if status != (CONTENDER.replay_status if is_replay else 201):
-            raise RuntimeError(f"A {kind} request got {status}: {body[:500]!r}")
-        if kind == "first":
-            self.answered.append((headers, json.loads(body)))
-        elif is_replay and json.loads(body) != expected:
-            raise RuntimeError(f"A replay gave {body!r}, not {expected!r}.")
-        self.sent[kind] += 1
-        return seconds
+    class URLs:
+        urlpatterns = [path("payments/", view.as_view(savepoint=savepoint))]
 
-    def _call(self, application: Any, headers: dict[str, str]) -> tuple[float, int, bytes]:
-        request = environ(BytesIO(BODY), len(BODY), "application/json") | headers
-        started = perf_counter()
-        response = application(request, lambda status, headers: None)
-        body = b"".join(response)
-        response.close()
-        return perf_counter() - started, response.status_code, body
+    class Request(WSGIRequest):
+        urlconf: Any = URLs
+
+    settings.MIDDLEWARE = list(middleware)  # A handler reads this once, when it is made.
+    handler = WSGIHandler()
+    handler.request_class = Request
+    return handler
+
+
+bare = application(Bare)
+contender = application(VIEW, CONTENDER.middleware)
+without_savepoint = application(VIEW, CONTENDER.middleware, savepoint=False)
+
+
+def no_key() -> Headers:
+    return {"HTTP_AUTHORIZATION": random.choice(TOKENS)}
+
+
+def new_key() -> Headers:
+    return no_key() | {"HTTP_IDEMPOTENCY_KEY": str(uuid.uuid4())}
+
+
+def post(app: Any, headers: Headers, status: int) -> tuple[float, object]:
+    """The seconds that a request took, and its answer."""
+    environ = ENVIRON | headers | {"wsgi.input": BytesIO(BODY)}
+    started = perf_counter()
+    response = app(environ, lambda status, headers: None)
+    body = b"".join(response)
+    response.close()
+    seconds = perf_counter() - started
+    if response.status_code != status:
+        raise RuntimeError(f"A request got {response.status_code}, not {status}: {body[:500]!r}")
+    return seconds, json.loads(body)
+
+
+def write(app: WSGIHandler, headers: Headers) -> float:
+    seconds, answer = post(app, headers, 201)
+    written.append(headers)
+    if app is contender and "HTTP_IDEMPOTENCY_KEY" in headers:
+        replayable.append((headers, answer))
+    return seconds
+
+
+def replay(headers: Headers, first_answer: object) -> float:
+    seconds, answer = post(contender, headers, CONTENDER.replay_status)
+    if answer != first_answer:
+        raise RuntimeError(f"A replay gave {answer!r}, not {first_answer!r}.")
+    return seconds
+
+
+# Each sends one request, and gives the seconds that it took. Other modules add their own.
+KINDS = {
+    "bare": lambda: write(bare, no_key()),
+    "no key": lambda: write(contender, no_key()),
+    "first": lambda: write(contender, new_key()),
+    "no savepoint": lambda: write(without_savepoint, new_key()),
+    "replay": lambda: replay(*replayable.popleft()),  # Of the oldest key not yet replayed.
+}
+
+
+def migrate() -> None:
+    call_command("migrate", run_syncdb=True, verbosity=0)
+    VIEW.create_schema()
+
+
+def one_by_one(kinds: list[str], count: int) -> dict[str, float]:
+    """The median time of each kind, after one request that refills the processor's caches."""
+    return {kind: median([KINDS[kind]() for _ in range(count + 1)][1:]) for kind in kinds}
+
+
+def keys_sent() -> int:
+    """How many keys the contender should hold. Fails unless each write made one payment."""
+    if (payments := Payment.objects.count()) != len(written):
+        raise RuntimeError(f"{len(written)} writes made {payments} payments.")
+    return sum("HTTP_IDEMPOTENCY_KEY" in headers for headers in written)

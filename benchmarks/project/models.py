@@ -12,12 +12,3 @@ class Payment(models.Model):
 
     def __str__(self) -> str:
         return f"{self.amount} {self.currency}"
-
-
-class Marker(models.Model):
-    """The least that a key can cost in SQL: one row under a unique index."""
-
-    key = models.UUIDField(primary_key=True)
-
-    def __str__(self) -> str:
-        return str(self.key)

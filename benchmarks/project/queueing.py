@@ -1,26 +1,28 @@
-"""Sending Celery tasks to Redis, with the outbox and without. No worker takes them."""
+"""Sending Celery tasks to Redis, through the outbox and directly. No worker takes them."""
 
-import random
+import resource
+import sys
 from collections.abc import Callable
-from statistics import median
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
 from celery import Celery
 from celery.contrib.django.task import DjangoTask
-from django.db import connection, transaction
-from redis import Redis
+from django.core.management import call_command
+from django.db import transaction
+from rest_framework.request import Request
+from rest_framework.response import Response
 
-from benchmarks.project.models import Payment
+from benchmarks.project.client import KINDS, application, new_key, write
+from benchmarks.project.protected import View
+from benchmarks.project.settings import BENCH_REDIS_URL
+from benchmarks.project.views import pay
 from django_idempotency.outbox import enqueue
-from django_idempotency.outbox.relay import relay
 
-app = Celery("benchmark")
-
-COPY = """
-INSERT INTO django_idempotency_outbox
-SELECT (jsonb_populate_record(m, jsonb_build_object('id', gen_random_uuid()))).*
-FROM django_idempotency_outbox m, generate_series(2, %s)"""
+app = Celery("benchmark", broker=BENCH_REDIS_URL)
+threads = ThreadPoolExecutor(32)
 
 
 @app.task(base=DjangoTask)
@@ -28,41 +30,61 @@ def receipt(payment_id: int) -> None:
     pass
 
 
-WAYS: dict[str, Callable[[int], object]] = {
-    "no task": int,
-    "delay_on_commit": receipt.delay_on_commit,
-    "enqueue": lambda pk: enqueue(receipt, pk),
-}
+class Delaying(View):
+    def post(self, request: Request) -> Response:
+        with transaction.atomic():
+            payment = pay(request.data)
+            receipt.delay(payment["id"])
+        return Response(payment, status=201)
 
 
-def connect(client: object, url: str) -> None:
-    app.conf.update(broker_url=url)
+def send_directly(get_response: Callable[[Any], Response]) -> Callable[[Any], Response]:
+    """As middleware, because inside the keyed view this call too would go through the outbox."""
+
+    def middleware(request: Any) -> Response:
+        response = get_response(request)
+        receipt.delay_on_commit(response.data["id"])
+        return response
+
+    return middleware
 
 
-def one_round(client: object, count: int) -> dict[str, float]:
-    """The median time of each way, after one transaction that refills the processor's caches."""
-    ways = random.sample(list(WAYS), len(WAYS))
-    return {way: median([_pay(way) for _ in range(count + 1)][1:]) for way in ways}
+def prepare() -> None:
+    outbox, direct = application(Delaying), application(View, [f"{__name__}.send_directly"])
+    KINDS["outbox"] = lambda: write(outbox, new_key())
+    KINDS["direct"] = lambda: write(direct, new_key())
 
 
-def relay_backlog(client: object, count: int) -> float:
-    with transaction.atomic(), connection.cursor() as cursor:
-        enqueue(receipt, 1)
-        connection.run_on_commit.clear()  # As if the process had died just after the commit.
-        cursor.execute(COPY, [count])
-        cursor.execute("ANALYZE django_idempotency_outbox")
+def in_threads(kinds: list[str], count: int) -> dict[str, float]:
+    """For each kind, the time that all the threads took together, for each request."""
+    seconds = {}
+    for kind in kinds:
+        started = perf_counter()
+        for request in [threads.submit(KINDS[kind]) for _ in range(count)]:
+            request.result()
+        seconds[kind] = (perf_counter() - started) / count
+    return seconds
+
+
+def leave_unsent(batches: int, size: int) -> None:
+    """Commit messages and send none, as a process does that dies right after its commit."""
+    for _ in range(batches):
+        with suppress(SystemExit), transaction.atomic():
+            transaction.on_commit(sys.exit)  # Django drops the hooks after one that raises.
+            for number in range(size):
+                enqueue(receipt, number)
+
+
+def delay_loop(count: int) -> float:
     started = perf_counter()
-    relay()
+    for number in range(count):
+        receipt.delay(number)
     return perf_counter() - started
 
 
-def queued(client: object) -> Any:
-    with Redis.from_url(app.conf.broker_url) as redis:
-        return redis.llen("celery")
-
-
-def _pay(way: str) -> float:
+def relay() -> tuple[float, int]:
+    """The seconds that the command took, and this process's peak memory in bytes."""
     started = perf_counter()
-    with transaction.atomic():
-        WAYS[way](Payment.objects.create(account="a", amount=1, currency="EUR").pk)
-    return perf_counter() - started
+    call_command("idempotency_relay", verbosity=0)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024)

@@ -1,13 +1,12 @@
 import json
 import os
 
-from benchmarks.contenders import CONTENDERS, REDIS_URL
+from benchmarks.contenders import Contender
 
-CONTENDER = CONTENDERS[os.environ["BENCH_CONTENDER"]]
+CONTENDER = Contender(**json.loads(os.environ["BENCH_CONTENDER"]))
+PORT, DATABASE = os.environ["BENCH_PORT"], os.environ["BENCH_DATABASE"]
+BENCH_DATABASE_URL = f"postgres://postgres@127.0.0.1:{PORT}/{DATABASE}"
 BENCH_REDIS_URL = os.environ["BENCH_REDIS_URL"]
-BENCH_DATABASE_URL = "postgres://postgres@127.0.0.1:{BENCH_PORT}/{BENCH_DATABASE}".format_map(
-    os.environ
-)
 
 SECRET_KEY = "only for the benchmark"
 ALLOWED_HOSTS = ["127.0.0.1"]
@@ -25,9 +24,9 @@ DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.postgresql",
         "HOST": "127.0.0.1",
-        "PORT": os.environ["BENCH_PORT"],
+        "PORT": PORT,
         "USER": "postgres",
-        "NAME": os.environ["BENCH_DATABASE"],
+        "NAME": DATABASE,
         "CONN_MAX_AGE": None,
         **CONTENDER.database,
     }
@@ -44,4 +43,4 @@ LOGGING = {
     "root": {"handlers": ["errors"]},
 }
 
-globals().update(json.loads(json.dumps(CONTENDER.settings).replace(REDIS_URL, BENCH_REDIS_URL)))
+globals().update(CONTENDER.settings)

@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
-from benchmarks.workload import TOKENS
+TOKENS = [f"Token {number}" for number in range(100)]
 
 
 @cache

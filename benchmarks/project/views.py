@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import transaction
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -25,19 +25,5 @@ class Bare(APIView):
 
     def post(self, request: Request) -> Response:
         with transaction.atomic(savepoint=self.savepoint):
-            payment = pay(request.data)
-        return Response(payment, status=201)
-
-
-class Control(Bare):
-    """The bare view again, to show the noise. A class of its own, as each contender's is."""
-
-
-class Floor(Bare):
-    def post(self, request: Request) -> Response:
-        with transaction.atomic(savepoint=self.savepoint):
-            with connection.cursor() as cursor:
-                key = request.META["HTTP_IDEMPOTENCY_KEY"]
-                cursor.execute("INSERT INTO project_marker (key) VALUES (%s)", [key])
             payment = pay(request.data)
         return Response(payment, status=201)
