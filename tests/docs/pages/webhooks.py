@@ -47,7 +47,8 @@ def signed(sender, body, delivery, secret):
         },
         "shopify": {
             "X-Shopify-Hmac-Sha256": base64_mac(secret, body),
-            "X-Shopify-Webhook-Id": delivery,
+            "X-Shopify-Event-Id": delivery,
+            "X-Shopify-Topic": "orders/create",
         },
         "slack": {
             "X-Slack-Signature": f"v0={mac(secret, f'v0:{now}:{body}').hex()}",
@@ -74,8 +75,8 @@ def event(name, **more):
 
 @pytest.fixture
 def deliver(client):
-    def deliver(sender, event, delivery="a", secret=SECRET, forged=None):
-        headers = signed(sender, body := json.dumps(event), delivery, secret)
+    def deliver(sender, event, delivery="a", secret=SECRET, forged=None, changed=()):
+        headers = signed(sender, body := json.dumps(event), delivery, secret) | dict(changed)
         headers |= {name: forged for name in headers if forged is not None}
         return client.post(f"/{sender}", body, content_type="application/json", headers=headers)
 
@@ -93,11 +94,23 @@ def test_only_a_signed_event_runs_and_it_runs_once(deliver, sender):
     assert Payment.objects.count() == 2
 
 
-@pytest.mark.parametrize("sender", ["github", "shopify"])
-def test_a_captured_body_under_a_new_id_neither_runs_nor_spends_that_id(deliver, sender):
+def test_a_captured_github_body_under_a_new_id_neither_runs_nor_spends_that_id(deliver):
     sent = [("a", "1"), ("a", "2"), ("b", "2")]
-    answers = [deliver(sender, event(name), delivery) for name, delivery in sent]
+    answers = [deliver("github", event(name), delivery) for name, delivery in sent]
     assert ["Idempotent-Replayed" in each for each in answers] == [False, True, False]
+
+
+def test_two_shopify_events_with_one_body_both_run(deliver):
+    for event_id in ("1", "2", "1"):
+        assert deliver("shopify", event("a"), event_id).status_code == 200
+    assert Payment.objects.count() == 2
+
+
+def test_each_topic_and_object_of_one_shopify_event_runs(deliver):
+    deliver("shopify", event("a"), "1")
+    deliver("shopify", event("b"), "1")
+    deliver("shopify", event("a"), "1", changed={"X-Shopify-Topic": "orders/paid"})
+    assert Payment.objects.count() == 3
 
 
 def test_two_stripe_events_about_one_payout_book_it_once(deliver):
