@@ -17,7 +17,7 @@ HEADING_OR_BLOCK = re.compile(
     r"|^\.\. code-block:: (?P<language>\S+)\n(?P<code>(?:\n| {4}.*\n)+)",
     re.MULTILINE,
 )
-FILE_COMMENT = re.compile(r"\{?# ([\w/]+\.(?:py|html))\b")
+FILE_COMMENT = re.compile(r"(?:\{?#|//) ([\w/]+\.(?:py|html|mjs))\b")
 
 
 class Example(NamedTuple):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.docs.manual import DOCS, README, commands, examples
 from tests.support import servers
+from tests.support.programs import program
 
 PAGES = Path(__file__).with_name("pages")
 SETTINGS = "mysite/settings.py"
@@ -82,6 +83,14 @@ def test_a_pages_examples_behave_as_it_says(project, page):
         project.append(file, code)
     project.add(each for each in examples(DOCS / f"{page}.rst") if each.section != "django-tenants")
     run_tests(project, name, "--no-migrations")
+
+
+@pytest.mark.parametrize("library", ["fetch", "httpx"])
+def test_a_client_with_its_own_loop_retries_as_the_guide_says(project, library):
+    if library == "fetch":
+        program("node")
+    project.add(examples(DOCS / "clients.rst"))
+    run_tests(project, "client_loops", f"--no-migrations -k with_{library}")
 
 
 def test_the_django_tenants_recipe_keeps_schemas_apart(project):
