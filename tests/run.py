@@ -1,6 +1,7 @@
-"""Run the tests on every database that is installed: python -m tests.run [RUN ...] [-- PYTEST ...]
+"""Run every test on PostgreSQL, or else on SQLite, and the database layer on the other servers.
 
-Each run gets a throwaway server. With CI=true, a run that lacks its server is a failure.
+Each job gets a throwaway server. With CI=true, a job that lacks its server is a failure.
+What follows -- goes to pytest.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.matrix import MORE_RUNS, RUNS
+from tests.support.matrix import SERVERS, VARIANTS, jobs
 from tests.support.programs import Unavailable, is_ci
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -32,8 +33,8 @@ class Report(NamedTuple):
 
 class Runner:
     def __init__(self, arguments, is_all):
-        self.arguments = arguments
-        self.is_all = is_all
+        self.arguments = ["--all", *arguments] if is_all else arguments
+        self.is_narrowed = bool(arguments)
         self.children = []
         self.is_interrupted = False
 
@@ -43,30 +44,28 @@ class Runner:
         for child in self.children:
             child.send_signal(signal.SIGINT)
 
-    def run(self, run):
+    def run(self, job):
         started = time.monotonic()
         try:
-            with run.server() as server:
-                report = self.pytest(run, f"{server.url}?{run.query}".rstrip("?"))
+            with job.setup.server() as server:
+                report = self.pytest(job, f"{server.url}?{job.setup.query}".rstrip("?"))
         except Unavailable as error:
             report = Report(Counter(failed=int(is_ci())), not_run=(f"any test: {error}",))
         except (RuntimeError, TimeoutError) as error:  # The server did not start.
             report = Report(Counter(failed=1), str(error))
-        return run.name, report, time.monotonic() - started
+        return f"{job.setup.name}: {job.label}", report, time.monotonic() - started
 
-    def pytest(self, run, url):
+    def pytest(self, job, url):
         if self.is_interrupted:
             return Report(Counter())
-        # A directory of its own: the runs share no temporary files, and leave none.
+        # A directory of its own: the jobs share no temporary files, and leave none.
         with tempfile.TemporaryDirectory(prefix="pytest-") as directory:
             results, log = Path(directory, "results.xml"), Path(directory, "log")
             options = ["-q", f"--junitxml={results}", f"--basetemp={Path(directory, 'tmp')}"]
-            options += ["--all"] if self.is_all else []
-            if not run.name.endswith("postgresql"):
-                options += ["-m", "database_layer or vendors or drivers"]
+            options += [*job.setup.arguments, *job.arguments, *self.arguments]
             with log.open("wb") as output:
                 child = subprocess.Popen(
-                    [sys.executable, "-m", "pytest", *options, *run.arguments, *self.arguments],
+                    [sys.executable, "-m", "pytest", *options],
                     cwd=ROOT,
                     env=os.environ | {"DATABASE_URL": url},
                     stdin=subprocess.DEVNULL,
@@ -77,8 +76,8 @@ class Runner:
             self.children.append(child)
             status = child.wait()
             counts, skips = read_results(results)
-            # The caller's own selection may well leave a run with nothing to do.
-            is_excused = status == pytest.ExitCode.NO_TESTS_COLLECTED and self.arguments
+            # The caller's own selection may well leave a job with nothing to do.
+            is_excused = status == pytest.ExitCode.NO_TESTS_COLLECTED and self.is_narrowed
             if status and not is_excused:
                 counts["failed"] = counts["failed"] or 1
             return Report(counts, log.read_text(errors="replace"), skips)
@@ -102,31 +101,37 @@ def summary(counts):
 
 
 def parse(argv):
-    names = [run.name for run in RUNS + MORE_RUNS]
+    """The options, the jobs that they choose, and the arguments for pytest."""
+    names = ", ".join(setup.name for setup in SERVERS + VARIANTS)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: {', '.join(names)}")
-    # One more than two cores, because a run spends part of its time waiting for locks and servers.
-    parser.add_argument("--jobs", type=int, default=3, help="runs at a time (default: 3)")
-    parser.add_argument("--all", action="store_true", help="every case on every set-up")
-    parser.add_argument("--verbose", action="store_true", help="show passing runs' output too")
+    parser.add_argument("setups", nargs="*", metavar="SETUP", help=f"only these of: {names}")
+    parser.add_argument(
+        "--all",
+        action="store_true",
+        help="also the slow tests, more on the other servers, and each driver and isolation level",
+    )
+    # More than two cores, because a job spends part of its time waiting for locks and servers.
+    parser.add_argument("--jobs", type=int, default=3, help="jobs at a time (default: 3)")
+    parser.add_argument("--verbose", action="store_true", help="show passing jobs' output too")
     split = argv.index("--") if "--" in argv else len(argv)
     options = parser.parse_args(argv[:split])
-    if unknown := set(options.runs) - set(names):
-        parser.error(f"no run is named {min(unknown)}. Choose from: {', '.join(names)}")
-    return options, argv[split + 1 :]
+    chosen = [
+        job for job in jobs(options.all) if job.setup.name in options.setups or not options.setups
+    ]
+    if unknown := set(options.setups) - {job.setup.name for job in chosen}:
+        parser.error(f"{min(unknown)} needs --all, or is not one of: {names}")
+    return options, chosen, argv[split + 1 :]
 
 
 def main(argv):
-    options, arguments = parse(argv)
-    runs = [run for run in RUNS + MORE_RUNS if run.name in options.runs]
-    runs = runs or RUNS + (MORE_RUNS if options.all else [])
+    options, chosen, arguments = parse(argv)
     runner = Runner(arguments, options.all)
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, runner.interrupt)
     total, notes = Counter(), []
-    print(f"{len(runs)} run(s), {options.jobs} at a time.", flush=True)
+    print(f"{len(chosen)} job(s), {options.jobs} at a time.", flush=True)
     with ThreadPoolExecutor(options.jobs) as pool:
-        for future in as_completed([pool.submit(runner.run, run) for run in runs]):
+        for future in as_completed([pool.submit(runner.run, job) for job in chosen]):
             if runner.is_interrupted:
                 pool.shutdown(cancel_futures=True)
                 return "Interrupted."
@@ -135,7 +140,7 @@ def main(argv):
                 notes.append(f"FAILED: {name}")
             if report.counts["failed"] or options.verbose:
                 print(report.output)
-            print(f"{name:<28}{seconds:>5.0f} s   {summary(report.counts)}", flush=True)
+            print(f"{name:<42}{seconds:>5.0f} s   {summary(report.counts)}", flush=True)
             total += report.counts
             notes += [f"NOT RUN: {name}, {reason}" for reason in report.not_run]
     print("", *sorted(notes), summary(total), sep="\n")

@@ -21,7 +21,7 @@ from tests.support.concurrency.entrances import (
 from tests.support.concurrency.marks import staged
 from tests.support.concurrency.workers import Crowd
 
-pytestmark = staged
+pytestmark = [staged, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -16,25 +16,24 @@ pytestmark = [staged, commits]
 # The others cannot be in a caller's transaction, or are then no different from "once".
 CAN_BE_ATOMIC = ["view", "drf", "form", "webhook", "checkout", "once"]
 
-# Between them these reach every statement of the claim, so every database has them.
+# With the steps of "checkout", these reach every statement of the claim.
 ON_EVERY_DATABASE = [
     ("view", "autocommit", "new"),
     ("view", "autocommit", "expired"),
     ("view", "atomic", "new"),
     ("once", "atomic", "expired"),
-    ("checkout", "autocommit", "new"),
 ]
 
 
 def cases():
-    """On the main database, make test adds each other entrance and the hardest steps."""
+    """On the main database, make test adds each other entrance."""
     entrances = [(name, "autocommit") for name in VIEWS + CALLS]
     entrances += [(name, "atomic") for name in CAN_BE_ATOMIC]
     for (entrance, mode), state in product(entrances, ["new", "expired"]):
         case = entrance, mode, state
         if case in ON_EVERY_DATABASE:
             yield pytest.param(*case, marks=pytest.mark.database_layer)
-        elif (mode, state) == ("autocommit", "new") or case == ("checkout", "atomic", "expired"):
+        elif (mode, state) == ("autocommit", "new"):
             yield case
         else:
             yield pytest.param(*case, marks=pytest.mark.slow)

@@ -10,7 +10,7 @@ from tests.support.concurrency.entrances import CALLS, FAILED, VIEWS, send
 from tests.support.concurrency.marks import staged
 from tests.support.drivers import driver
 
-pytestmark = staged
+pytestmark = [staged, pytest.mark.database_layer]
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tests.support.concurrency import books, stage, work
 from tests.support.concurrency.entrances import FAILED, IN_FLIGHT, RAN, REPLAYED, send
 from tests.support.concurrency.marks import staged
 from tests.support.concurrency.points import at_every_point
+from tests.support.selection import slow
 from tests.testapp.models import Payment
 
 pytestmark = staged
@@ -41,7 +42,7 @@ QUERY_TIMEOUTS = {
 }
 
 
-@pytest.fixture(scope="module", params=["postgresql", "mariadb", "mysql"])
+@pytest.fixture(scope="module", params=["postgresql", *slow("mariadb", "mysql")])
 def product(request):
     return request.param
 
@@ -118,7 +119,7 @@ def send_and_lose_the_connection(entrance, key, fatal_point, atomic_requests):
 
 
 @pytest.mark.parametrize("atomic_requests", [False, True], ids=["autocommit", "atomic"])
-@pytest.mark.parametrize("entrance", ["view", "checkout"])
+@pytest.mark.parametrize("entrance", ["view", *slow("checkout")])
 def test_a_connection_cut_at_any_point_leaves_the_retry_one_effect(
     server, observer, fork, entrance, atomic_requests
 ):
@@ -264,7 +265,7 @@ def all_effects(size):
     return [books.effects(f"K{number}") for number in range(size)]
 
 
-@pytest.mark.parametrize("mode", ["fast", "immediate"])
+@pytest.mark.parametrize("mode", [*slow("fast"), "immediate"])
 def test_restarting_postgresql_under_load_neither_repeats_nor_loses_a_write(fork, mode):
     with servers.postgresql() as server:
         fork(server.url).call(books.migrate)

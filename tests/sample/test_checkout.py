@@ -94,6 +94,7 @@ def assert_bought_once(token, provider, answer):
     provider.payments.clear()
 
 
+@pytest.mark.slow
 def test_killed_at_any_point_it_ends_with_one_order_charge_and_invoice(provider, token):
     assert_bought_once(token, provider, check_out(token.key))
     for number in count(1):
@@ -127,6 +128,7 @@ def race(duplicate, token, number):
     return points, answers
 
 
+@pytest.mark.slow
 def test_with_a_duplicate_at_any_point_it_ends_with_one_order_charge_and_invoice(provider):
     outcomes = set()
     with Worker() as duplicate:

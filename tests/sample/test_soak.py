@@ -51,6 +51,7 @@ def audit(company, soak):
 
 
 @pytest.mark.timeout(600 + REQUESTS // 20)
+@pytest.mark.slow
 def test_the_books_survive_colliding_keys_killed_workers_and_the_purge(server):
     tokens = TokenFactory.create_batch(COMPANIES)
     soak, started = Soak(server, tokens, REQUESTS), time.monotonic()

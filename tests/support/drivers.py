@@ -16,7 +16,6 @@ NAMES = {
     "pymysql": "pymysql",
     "sqlite3": "sqlite3",
 }
-DEFAULTS = {"mysql": "mysqlclient", "postgresql": "psycopg", "sqlite": "sqlite3"}
 
 
 def use(name, config):

@@ -12,11 +12,12 @@ from django_idempotency.outbox.for_celery import with_ids
 from tests.support import servers
 from tests.support.deployment.queues import Queue
 from tests.support.deployment.sites import Site
+from tests.support.selection import slow
 
 pytestmark = pytest.mark.usefixtures("own_connections")
 
 
-@pytest.fixture(scope="module", params=["postgresql", "mariadb", "sqlite"])
+@pytest.fixture(scope="module", params=["postgresql", *slow("mariadb", "sqlite")])
 def queue(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp(request.param)
     with ExitStack() as stack:

@@ -24,7 +24,13 @@ from tests.support.concurrency.workers import Crowd, Worker
 from tests.upgrading import release
 
 # 6a335ea does not work on psycopg2.
-pytestmark = [pytest.mark.slow, staged, commits, pytest.mark.drivers(but=["psycopg2"])]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.database_layer,
+    staged,
+    commits,
+    pytest.mark.drivers(but=["psycopg2"]),
+]
 
 
 @pytest.fixture(scope="module", params=release.COMMITS)

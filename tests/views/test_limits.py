@@ -10,13 +10,14 @@ from tests.support.concurrency import books, stage
 from tests.support.concurrency.entrances import RAN, REPLAYED, REUSED, answer_of, new_attempt
 from tests.support.concurrency.marks import staged
 from tests.support.concurrency.served import MEGABYTE
+from tests.support.selection import slow
 
 # Megabytes: what the kernel lets the server reserve, and by how much its peak may rise.
 CAP, FLAT = 128, 16
 
 pytestmark = [
     staged,
-    pytest.mark.parametrize("web_server", ["gunicorn", "uvicorn"], indirect=True),
+    pytest.mark.parametrize("web_server", ["gunicorn", *slow("uvicorn")], indirect=True),
 ]
 
 

@@ -15,14 +15,13 @@ from tests.support.concurrency.entrances import (
     outcomes,
 )
 from tests.support.concurrency.marks import staged
+from tests.support.selection import slow
 
 SERVERS = [
-    "gunicorn processes",
     "gunicorn threads",
-    "gunicorn with ATOMIC_REQUESTS",
     "uvicorn",
-    "uvicorn with sync middleware",
-    "uvicorn with ATOMIC_REQUESTS",
+    *slow("gunicorn processes", "gunicorn with ATOMIC_REQUESTS"),
+    *slow("uvicorn with sync middleware", "uvicorn with ATOMIC_REQUESTS"),
 ]
 
 pytestmark = [staged, pytest.mark.parametrize("web_server", SERVERS, indirect=True)]
