@@ -54,10 +54,10 @@ class Endpoint(NamedTuple):
     def guard(self) -> Guard | None:
         """The first guard that a request meets."""
         if self.operation:
-            return placement.own_guard(self.operation) or next(iter(self._protecting()), None)
+            return next(iter(_own_guards(self.operation) or self._protecting()), None)
         around: Sequence[Guard] = ()
         if self.handler and not self.has_misplaced_mixin and self._view_options() is not None:
-            on_view = placement.guards_on(*self._dispatches(), type(self.view))
+            on_view = placement.guards_on(*_dispatches(self.view), type(self.view))
             on_view += self._protecting()
             around = placement.guards_around(self.view, self.handler, on_view)
         return around[-1] if around else placement.handlers_guard(self.view, self.handler)
@@ -82,14 +82,9 @@ class Endpoint(NamedTuple):
     def has_misplaced_mixin(self) -> bool:
         return placement.is_misplaced(type(self.view))
 
-    def layers(self) -> Iterator[Any]:
-        """The decorators and functions that a request passes through."""
-        for function in (*self._dispatches(), *placement.with_delegates(self.view, self.handler)):
-            yield from compat.decorators.layers(function)
-
     def _protecting(self) -> list[Guard]:
         """The guard of protect(), if it can go after this view's authentication."""
-        fits = can_guard(self.operation) if self.operation else hasattr(self.view, "initial")
+        fits = can_protect(self.operation) if self.operation else hasattr(self.view, "initial")
         if fits and self.mounted and not self.mounted.exempts(self.method):
             return [self.mounted.guard]
         return []
@@ -99,9 +94,6 @@ class Endpoint(NamedTuple):
             return placement.view_options(self.view, self.handler)
         except AttributeError:  # A property that needs a request.
             return {}
-
-    def _dispatches(self) -> list[Any]:
-        return [vars(base).get("dispatch") for base in type(self.view).__mro__]
 
 
 class Route(NamedTuple):
@@ -115,7 +107,10 @@ class Route(NamedTuple):
         return any(fnmatchcase(name, pattern) for name in (self.name, self.path, self.view_name))
 
     def layers(self) -> list[Any]:
-        return [*compat.decorators.layers(self.callback), *self.endpoint.layers()]
+        """The decorators and functions that a request passes through."""
+        view, handler = self.endpoint.view, self.endpoint.handler
+        functions = self.callback, *_dispatches(view), *placement.with_delegates(view, handler)
+        return [layer for each in functions for layer in compat.decorators.layers(each)]
 
 
 def write_routes(patterns: Iterable[object] | None = None) -> list[Route]:
@@ -130,9 +125,17 @@ def path_of(prefix: str, entry: URLPattern) -> str:
     return simplify_regex(prefix + str(entry.pattern)).replace("\\.", ".")
 
 
-def can_guard(operation: Any) -> bool:
-    """Whether a django-ninja operation does its work when called, unlike one that streams."""
-    return not getattr(operation, "stream_format", None)
+def can_protect(operation: Any) -> bool:
+    """Not a django-ninja operation that has a guard, or that streams and so works too late."""
+    return not (_own_guards(operation) or getattr(operation, "stream_format", None))
+
+
+def _own_guards(operation: Any) -> list[Guard]:
+    return placement.guards_on(operation.run, operation.view_func)
+
+
+def _dispatches(view: object) -> list[Any]:
+    return [vars(base).get("dispatch") for base in type(view).__mro__]
 
 
 def _walk(patterns: Iterable[object], prefix: str, namespaces: str) -> Iterator[Route]:

@@ -14,13 +14,7 @@ from django.utils import translation
 
 from django_idempotency import compat, routes
 from django_idempotency.http import ninja, wrapping
-from django_idempotency.http.placement import (
-    PROTECTION,
-    Exempted,
-    Protection,
-    ProtectionGuard,
-    own_guard,
-)
+from django_idempotency.http.placement import PROTECTION, Exempted, Protection, ProtectionGuard
 from django_idempotency.options import ViewOptions, clean
 
 __all__ = ["protect"]
@@ -59,8 +53,7 @@ def protect(target: T, /, *, exempt: Collection[str] = (), **options: Unpack[Vie
 
 def _patterns_of(target: Any) -> Sequence[Any]:
     if isinstance(target, tuple) and len(target) == 3 and not hasattr(target[0], "pattern"):
-        included: Any = getattr(target[0], "urlpatterns", target[0])
-        return list(included)
+        return list(getattr(target[0], "urlpatterns", target[0]))
     if isinstance(target, list):
         return target
     if callable(target) and not isinstance(target, type):
@@ -102,8 +95,10 @@ def _protected(callback: Any, protection: Protection) -> Callable[..., Any]:
         # A schema generator makes an instance of its own from these.
         if any(p.kind is Parameter.VAR_KEYWORD for p in signature(view_class).parameters.values()):
             attributes["initkwargs"] = {**attributes["initkwargs"], PROTECTION: protection}
-    for operation in filter(routes.can_guard, compat.ninja.require_operations(callback)):
-        if not own_guard(operation) and compat.ninja.around_function(operation, _ninja_hook):
+    if compat.ninja.hides_operations(callback):
+        raise ImproperlyConfigured("protect() needs django-ninja 1.5 or later to guard anything.")
+    for operation in filter(routes.can_protect, compat.ninja.operations_of(callback)):
+        if compat.ninja.around_function(operation, _ninja_hook):
             is_exempt = partial(protection.exempts, operation.methods[0])
             ninja.prepare(protection.guard, operation, is_exempt)
     return markcoroutinefunction(view) if iscoroutinefunction(callback) else view

@@ -23,9 +23,7 @@ def check_configuration(**kwargs: Any) -> list[CheckMessage]:
     return distinct(
         [
             *options.check_setting(),
-            *(found for route in routes for found in options.check_route(route)),
-            *(found for route in routes for found in options.check_protect(route)),
-            *options.check_idle_options(routes),
+            *options.check_routes(routes),
             *project.check_sqlite(),
             *project.check_routers(routes),
             *project.check_tenants(),

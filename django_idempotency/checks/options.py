@@ -22,58 +22,50 @@ def check_setting() -> Iterator[CheckMessage]:
     yield from _check_alias(options, SETTING)
 
 
-def check_route(route: Route) -> Iterator[CheckMessage]:
-    endpoint, where = route.endpoint, route.view_name
-    if endpoint.has_misplaced_mixin:
-        text = "IdempotencyMixin comes after the DRF base class, so the view refuses all requests."
-        yield message("E006", text, where)
-        return
-    try:
-        options = endpoint.options
-    except ImproperlyConfigured as error:
-        yield message("E002", error, where)
-        return
-    if options is None:
-        return
+def check_routes(routes: list[Route]) -> Iterator[CheckMessage]:
+    in_use = {route.view_name for route, _ in guarded_routes(routes)}
+    for route in routes:
+        try:
+            if route.endpoint.has_misplaced_mixin:
+                text = "IdempotencyMixin comes after the DRF base class, so every request fails."
+                yield message("E006", text, route.view_name)
+            elif options := route.endpoint.options:
+                yield from _check_guarded(route, options)
+            else:
+                yield from _check_unguarded(route, route.view_name in in_use)
+        except ImproperlyConfigured as error:
+            yield message("E002", error, route.view_name)
+        mounted = route.endpoint.mounted
+        for pattern, found in mounted.guard.exempted().items() if mounted else ():
+            if not found:
+                yield message("E009", f"The exempt pattern {pattern!r} matches no route.")
+
+
+def _check_guarded(route: Route, options: Options) -> Iterator[CheckMessage]:
     # Skip the options that come from the setting. A fault in one is reported once, for the
     # setting, and not again for every view.
     inherited = get_settings().options
     own = [value for name, value in vars(options).items() if value != getattr(inherited, name)]
-    own += [getattr(endpoint.guard, name, None) for name in ("event_id", "verify")]
-    yield from _check_paths(own, where)
+    own += [getattr(route.endpoint.guard, name, None) for name in ("event_id", "verify")]
+    yield from _check_paths(own, route.view_name)
     if options.database != inherited.database:
-        yield from _check_alias(options, where)
+        yield from _check_alias(options, route.view_name)
     if options.resumable:
         yield from _check_resumable(route, options)
 
 
-def check_protect(route: Route) -> Iterator[CheckMessage]:
+def _check_unguarded(route: Route, is_guarded_elsewhere: bool) -> Iterator[CheckMessage]:
     endpoint = route.endpoint
-    if endpoint.mounted is None:
-        return
-    for pattern, found in endpoint.mounted.guard.exempted().items():
-        if not found:
-            text = f"The exempt pattern {pattern!r} matches no route that accepts writes."
-            yield message("E009", text)
-    with suppress(ImproperlyConfigured):  # Invalid options are reported as E002.
-        if endpoint.protection == "unprotected":
-            text = (
-                f"protect() has left {route.path} alone. It can put the key after authentication "
-                "only in a DRF view, or a django-ninja operation that does not stream."
-            )
-            yield message("W009", text, route.view_name)
-
-
-def check_idle_options(routes: list[Route]) -> Iterator[CheckMessage]:
-    in_use = {route.view_name for route, _ in guarded_routes(routes)}
-    for route in routes:
-        endpoint = route.endpoint
-        given = getattr_static(endpoint.view, "idempotency", None)
-        if isinstance(given, dict) and route.view_name not in in_use:
-            with suppress(ImproperlyConfigured):  # Invalid options are reported as E002.
-                if endpoint.guard is None and not endpoint.has_misplaced_mixin:
-                    text = "The view has idempotency options, but nothing guards it."
-                    yield message("W004", text, route.view_name)
+    if endpoint.mounted and endpoint.protection == "unprotected":
+        text = (
+            f"protect() has left {route.path} alone. It can put the key after authentication "
+            "only in a DRF view, or a django-ninja operation that does not stream."
+        )
+        yield message("W009", text, route.view_name)
+    has_options = isinstance(getattr_static(endpoint.view, "idempotency", None), dict)
+    if has_options and not (endpoint.guard or is_guarded_elsewhere):
+        text = "The view has idempotency options, but nothing guards it."
+        yield message("W004", text, route.view_name)
 
 
 def guarded_routes(routes: list[Route]) -> Iterator[tuple[Route, Options]]:

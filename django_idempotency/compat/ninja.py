@@ -7,7 +7,6 @@ from functools import wraps
 from inspect import signature
 from typing import Any
 
-from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.encoding import force_bytes
 
@@ -22,15 +21,9 @@ def operations_of(callback: Any) -> list[Any]:
     return next((view.operations for view in views if view), [])
 
 
-def require_operations(callback: Any) -> list[Any]:
-    """The same, but refuse a view of django-ninja whose operations are not where we look."""
-    operations = operations_of(callback)
-    if not operations and _comes_from(callback, "ninja.operation"):
-        raise ImproperlyConfigured(
-            "protect() cannot find the operations of this version of django-ninja, so it would "
-            "guard nothing. It needs django-ninja 1.5 or later."
-        )
-    return operations
+def hides_operations(callback: Any) -> bool:
+    """Whether this is a view of django-ninja that keeps them elsewhere, as it did before 1.5."""
+    return _comes_from(callback, "ninja.operation") and not operations_of(callback)
 
 
 def django_request(request: Any) -> Any:
@@ -90,10 +83,7 @@ def decorate_run(operation: Any, decorator: Callable[[Any], Any]) -> None:
 
 
 def around_function(operation: Any, hook: Callable[..., Any]) -> bool:
-    """Patch the operation to call ``hook(function, request, ...)`` after its authentication.
-
-    This gives false if that had been done already.
-    """
+    """Have ``hook(function, request, ...)`` called after authentication. False if it is already."""
     function = operation.view_func
     if getattr(function, HOOK, None) is hook:
         return False

@@ -114,9 +114,8 @@ def _unread(
 
 def _multipart(request: HttpRequest, key_field: str | None, stream: IO[bytes]) -> Body:
     try:
-        return _form(
-            *MultiPartParser(request.META, stream, [_Digester()], request.encoding).parse()
-        )
+        parser = MultiPartParser(request.META, stream, [_Digester()], request.encoding)
+        return _form(*parser.parse())
     except SuspiciousOperation as error:  # Django's parser stops as soon as it reaches a limit.
         return _unread(request, stream, key_field, str(error))
     except (ValueError, LookupError, RecursionError, MultiPartParserError) as error:

@@ -32,9 +32,7 @@ class ProtectionGuard(Guard):
 
     def __init__(self, defaults: dict[str, Any], exempted: Callable[[], "Exempted"]) -> None:
         super().__init__({})
-        self.exempted = exempted
-        # Nobody wrote these views for a transaction.
-        self.defaults, self.gives_way = {"commit_client_errors": True} | defaults, True
+        self.defaults, self.exempted, self.gives_way = defaults, exempted, True
 
     def options(self, of_view: dict[str, Any] | None) -> Options:
         return super().options(self.defaults | (of_view or {}))
@@ -68,11 +66,6 @@ def guards_around(view: object, handler: Any, on_view: Sequence[Guard]) -> Seque
 def handlers_guard(view: object, handler: Any) -> Guard | None:
     """The guard of a decorator on the handler, or on one that it passes the request on to."""
     return next(iter(guards_on(*with_delegates(view, handler))), None)
-
-
-def own_guard(operation: Any) -> Guard | None:
-    """The guard that the project has put on a django-ninja operation."""
-    return next(iter(guards_on(operation.run, operation.view_func)), None)
 
 
 def guards_on(*functions: Any) -> list[Guard]:

@@ -59,22 +59,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("url", metavar="URL", type=_url, help="the endpoint; redirects are not followed")
     add("--json", required=True, type=_body, metavar="BODY", help="a body that succeeds each time")
     add("--changed", required=True, type=_body, metavar="BODY", help="another valid body")
-    add(
-        "--header",
-        action="append",
-        default=[],
-        type=_header,
-        metavar="'NAME: VALUE'",
-        help="repeatable",
-    )
+    add("--header", action="append", default=[], type=_header, help="'Name: value'; repeatable")
     add("--method", default="POST", type=str.upper, choices=["POST", "PUT", "PATCH"])
-    add(
-        "--key-header",
-        default="Idempotency-Key",
-        type=_name,
-        metavar="NAME",
-        help="default: %(default)s",
-    )
+    add("--key-header", default="Idempotency-Key", metavar="NAME", help="default: %(default)s")
     add("--timeout", default=30.0, type=float, metavar="SECONDS", help="default: %(default)s")
     add("--format", default="table", choices=["table", "json"])
     args, unknown = parser.parse_known_args(argv)
@@ -84,6 +71,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--changed must differ from --json")
     if not 0 < args.timeout <= 86400:
         parser.error("--timeout must be above 0 and at most 86400")
+    if not HEADER_NAME.fullmatch(args.key_header):
+        parser.error("--key-header must be a header's name")
     reserved = {args.key_header.lower(), "content-length", "transfer-encoding"}
     if any(name.lower() in reserved for name, _ in args.header):
         parser.error(f"the probe itself sets {args.key_header} and the body's length")
@@ -109,12 +98,6 @@ def _body(text: str) -> bytes:
         return text.encode()
     except (ValueError, RecursionError):
         raise argparse.ArgumentTypeError("must be JSON") from None
-
-
-def _name(text: str) -> str:
-    if not HEADER_NAME.fullmatch(text):
-        raise argparse.ArgumentTypeError("must be a header's name")
-    return text
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from django_idempotency.probe.target import Answer, NoAnswer, Target
 
@@ -32,15 +33,20 @@ class Finding(NamedTuple):
     detail: str
 
 
+_holds = partial(Finding, Verdict.HOLDS)
+_fails = partial(Finding, Verdict.FAILS)
+_unknown = partial(Finding, Verdict.INCONCLUSIVE)
+
+
 def run(target: Target, body: bytes, changed: bytes) -> dict[str, Finding]:
     findings: dict[str, Finding] = {}
     untried = "not tried"
     try:
-        key = _new_key()
+        key = uuid4()
         first = target.send(key, body)
         findings["first"] = _judge_first(first)
         if first.is_success:
-            repeat, fresh = target.send(key, body), target.send(_new_key(), body)
+            repeat, fresh = target.send(key, body), target.send(uuid4(), body)
             findings["repeat"] = _judge_repeat(first, repeat, fresh)
             findings["new_key"] = _judge_new_key(first, repeat, fresh, body)
             findings["changed"] = _try_changed(target, key, changed)
@@ -98,7 +104,7 @@ def _names_a_new_record(answer: Answer, body: bytes) -> bool:
     return answer.status == 201 and given is not None and b'"id"' not in body
 
 
-def _try_changed(target: Target, key: str, changed: bytes) -> Finding:
+def _try_changed(target: Target, key: UUID, changed: bytes) -> Finding:
     answer = target.send(key, changed)
     if answer.status in TURNED_AWAY:
         return _unknown(f"turned away with {answer.status}")
@@ -106,7 +112,7 @@ def _try_changed(target: Target, key: str, changed: bytes) -> Finding:
         return _fails(f"{answer.status}, where a refusal was due")
     # A refusal that does not speak of the key may be about the body itself.
     if b"idempoten" not in answer.body.lower():
-        control = target.send(_new_key(), changed)
+        control = target.send(uuid4(), changed)
         if not control.is_success:
             return _unknown(
                 f"{answer.status}, but a new key gets {control.status}; correct --changed"
@@ -116,7 +122,7 @@ def _try_changed(target: Target, key: str, changed: bytes) -> Finding:
 
 def _try_overlap(target: Target, body: bytes, marks_replays: bool) -> Finding:
     for _ in range(RACES):
-        key = _new_key()
+        key = uuid4()
         answers = target.send_together(key, body, RACERS)
         counts = Counter(answer.status for answer in answers)
         seen = ", ".join(f"{count} x {status}" for status, count in sorted(counts.items()))
@@ -137,19 +143,3 @@ def _try_overlap(target: Target, body: bytes, marks_replays: bool) -> Finding:
                 return _fails(f"{seen}, but the retry got {retry.status} and not that response")
             return _holds(f"{seen}: one ran, and a retry got its response")
     return Finding(Verdict.NOT_OBSERVED, f"{seen}: they did not overlap, or duplicates wait")
-
-
-def _new_key() -> str:
-    return str(uuid4())
-
-
-def _holds(detail: str) -> Finding:
-    return Finding(Verdict.HOLDS, detail)
-
-
-def _fails(detail: str) -> Finding:
-    return Finding(Verdict.FAILS, detail)
-
-
-def _unknown(detail: str) -> Finding:
-    return Finding(Verdict.INCONCLUSIVE, detail)

@@ -7,6 +7,7 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
+from uuid import UUID
 
 MOST_BYTES = 10 * 1024 * 1024
 REPLAY_MARKS = ("Idempotent-Replayed", "Idempotency-Replayed", "X-Idempotent-Replayed")
@@ -51,11 +52,12 @@ class Target(NamedTuple):
     def origin(self) -> str:
         return f"{self.url.scheme}://{self.url.netloc}"
 
-    def send(self, key: str, body: bytes, start: threading.Barrier | None = None) -> Answer:
+    def send(self, key: UUID, body: bytes, start: threading.Barrier | None = None) -> Answer:
         kind = HTTPSConnection if self.url.scheme == "https" else HTTPConnection
         path = (self.url.path or "/") + (f"?{self.url.query}" if self.url.query else "")
         headers = {"content-type": "application/json", "user-agent": "idempotency-probe"}
-        headers |= {name.lower(): value for name, value in self.headers} | {self.key_header: key}
+        headers |= {name.lower(): value for name, value in self.headers}
+        headers[self.key_header] = str(key)
         try:
             with closing(kind(self.url.netloc, timeout=self.timeout)) as connection:
                 if start:
@@ -72,7 +74,7 @@ class Target(NamedTuple):
         is_marked = any(response.getheader(name, "").lower() == "true" for name in REPLAY_MARKS)
         return Answer(response.status, content, response.getheader("Location"), is_marked)
 
-    def send_together(self, key: str, body: bytes, count: int) -> list[Answer]:
+    def send_together(self, key: UUID, body: bytes, count: int) -> list[Answer]:
         start = threading.Barrier(count)
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(lambda _: self.send(key, body, start), range(count)))
