@@ -53,7 +53,8 @@ def protect(target: T, /, *, exempt: Collection[str] = (), **options: Unpack[Vie
 
 def _patterns_of(target: Any) -> Sequence[Any]:
     if isinstance(target, tuple) and len(target) == 3 and not hasattr(target[0], "pattern"):
-        return list(getattr(target[0], "urlpatterns", target[0]))
+        included: Any = getattr(target[0], "urlpatterns", target[0])
+        return list(included)
     if isinstance(target, list):
         return target
     if callable(target) and not isinstance(target, type):

@@ -112,7 +112,7 @@ def _unread(
     return Body("unread", unread, problem=problem)
 
 
-def _multipart(request: HttpRequest, key_field: str | None, stream: IO[bytes]) -> Body:
+def _multipart(request: HttpRequest, key_field: str | None, stream: Any) -> Body:
     try:
         parser = MultiPartParser(request.META, stream, [_Digester()], request.encoding)
         return _form(*parser.parse())

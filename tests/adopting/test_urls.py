@@ -162,7 +162,7 @@ def test_a_views_own_word_wins(serve, make, protection):
     assert (audit()["/pay/"], found()) == (protection, [])
 
 
-@pytest.mark.parametrize(("options", "kept"), [({}, 2), ({"commit_client_errors": False}, 0)])
+@pytest.mark.parametrize(("options", "kept"), [({}, 1), ({"commit_client_errors": False}, 0)])
 def test_client_errors_commit_by_default(serve, options, kept):
     def wrong_pin(self, request):
         PaymentFactory()

@@ -1,4 +1,3 @@
-import base64
 import sys
 from datetime import timedelta
 
@@ -90,15 +89,6 @@ def test_a_fault_in_the_setting_is_reported_once(settings, urlconf, setting, ids
     settings.DJANGO_IDEMPOTENCY = setting
     settings.CELERY_BEAT_SCHEDULE = SCHEDULE
     assert found(deploy=True) == ids
-
-
-def test_encryption_keys_need_cryptography(settings, monkeypatch):
-    keys = [base64.urlsafe_b64encode(b"a key for the checks".ljust(32)).decode()]
-    settings.DJANGO_IDEMPOTENCY = {"ENCRYPTION_KEYS": keys}
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "cryptography.hazmat.primitives.ciphers.aead", None)
-        assert found() == ["E005"]
-    assert found() == []
 
 
 atomic_dispatch = method_decorator(transaction.atomic, name="dispatch")

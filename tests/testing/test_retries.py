@@ -5,6 +5,7 @@ from io import BytesIO
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth import login
+from django.core.exceptions import PermissionDenied
 from django.http import FileResponse, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.shortcuts import redirect
 from django.template import engines
@@ -255,7 +256,7 @@ def test_the_context_and_templates_are_those_of_the_view(serve, any_client):
     assert (response.context["amount"], response.templates) == (5, [page.template])
 
 
-def test_the_dropped_responses_cookies_reach_neither_the_retry_nor_the_test(serve, any_client):
+def test_cookies_reach_the_test_by_the_replay_and_not_by_the_dropped_response(serve, any_client):
     @idempotent
     def view(request):
         response = HttpResponse()
@@ -267,12 +268,25 @@ def test_the_dropped_responses_cookies_reach_neither_the_retry_nor_the_test(serv
     any_client.cookies["theme"] = "old"
     response = any_client.post("/")
     retry = getattr(response, "wsgi_request", None) or response.asgi_request
-    assert (retry.COOKIES, dict(response.cookies)) == ({"theme": "old"}, {})
-    assert {name: each.value for name, each in any_client.cookies.items()} == {"theme": "old"}
+    assert (is_replay(response), retry.COOKIES) == (True, {"theme": "old"})
+    kept = {name: each.value for name, each in any_client.cookies.items()}
+    assert kept == {"basket": "new", "theme": "new"}
 
 
-def test_it_finds_a_login_that_a_replay_loses(serve, client):
+def test_a_login_holds_after_its_replay(serve, client):
     user = UserFactory()
     serve(idempotent(lambda request: login(request, user) or HttpResponse()))
     assert is_replay(client.post("/"))
-    assert "_auth_user_id" not in client.session
+    assert client.session["_auth_user_id"] == str(user.pk)
+
+
+def test_a_rejection_is_retried_only_if_it_left_writes(serve, any_client):
+    def decline(request):
+        if request.GET:
+            PaymentFactory()
+        raise PermissionDenied
+
+    serve(idempotent(decline))
+    answers = [any_client.post(url) for url in ("/", "/?fee=1")]
+    assert [(each.status_code, is_replay(each)) for each in answers] == [(403, False), (403, True)]
+    assert payments() == 1
