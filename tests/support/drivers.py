@@ -16,6 +16,7 @@ NAMES = {
     "pymysql": "pymysql",
     "sqlite3": "sqlite3",
 }
+DEFAULTS = {"mysql": "mysqlclient", "postgresql": "psycopg", "sqlite": "sqlite3"}
 
 
 def use(name, config):
