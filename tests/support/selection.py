@@ -1,4 +1,4 @@
-"""The pytest plugin that applies the marks of pyproject.toml, and adds two for matrix.py."""
+"""The pytest plugin that applies the marks of pyproject.toml, and adds some to select by."""
 
 import pytest
 from django.db import connection
@@ -20,6 +20,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for mark in (
         "uses_database: added to a test that uses the database which DATABASE_URL names",
+        "own_processes: added to a test that forks workers or starts servers",
         "only_elsewhere: added to a test whose marks rule out PostgreSQL with psycopg",
     ):
         config.addinivalue_line("markers", mark)
@@ -31,6 +32,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("django_db") or DATABASE_FIXTURES & set(item.fixturenames):
             item.add_marker("uses_database")
+        if "own_connections" in item.fixturenames:
+            item.add_marker("own_processes")
         if not suits(item, "postgresql", "psycopg"):
             item.add_marker("only_elsewhere")
         is_wanted = config.option.all or not item.get_closest_marker("slow")
