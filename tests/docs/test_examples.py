@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import django
 import pytest
 
 from tests.docs.manual import DOCS, README, commands, examples
@@ -71,7 +72,10 @@ def run_tests(project, name, options=""):
     project.run(f"python -m pytest -q -p pytest_django.plugin --ds mysite.settings {options}")
 
 
-@pytest.mark.parametrize("page", TESTED)
+# django.tasks came with Django 6.0.
+@pytest.mark.parametrize(
+    "page", [page for page in TESTED if page != "django-tasks" or django.VERSION >= (6, 0)]
+)
 def test_a_pages_examples_behave_as_it_says(project, page):
     [make_key] = commands(DOCS / "production.rst", "Encryption")
     project.environment["IDEMPOTENCY_ENCRYPTION_KEYS"] = project.run(make_key).strip()
@@ -93,6 +97,7 @@ def test_a_client_with_its_own_loop_retries_as_the_guide_says(project, library):
     run_tests(project, "client_loops", f"--no-migrations -k with_{library}")
 
 
+@pytest.mark.slow
 def test_the_django_tenants_recipe_keeps_schemas_apart(project):
     with servers.postgresql() as server:
         project.append(SETTINGS, DJANGO_TENANTS.format(port=server.port))

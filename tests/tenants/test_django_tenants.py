@@ -55,6 +55,7 @@ def site(tmp_path, server):
         yield site
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "ids"), [({}, ["W007"]), ({"NAMESPACE": "eu"}, ["W007"]), (BY_SCHEMA, [])]
 )

@@ -68,6 +68,7 @@ def test_a_replica_that_never_catches_up_lets_no_duplicate_through(replicated):
     assert replicated.stored_keys("replica") == ["old"]
 
 
+@pytest.mark.slow
 def test_the_purge_passes_over_a_replica(replicated):
     assert "Deleted 1 " in replicated.manage("idempotency_purge")
 
@@ -75,6 +76,7 @@ def test_the_purge_passes_over_a_replica(replicated):
     assert replicated.stored_keys("replica") == ["old"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "headers"),
     [
@@ -113,6 +115,7 @@ def test_each_tenants_key_commits_in_its_own_database_and_is_purged_there(sharde
     assert sharded.stored_keys("east") == sharded.stored_keys("west") == ["live"]
 
 
+@pytest.mark.slow
 def test_one_database_down_stops_neither_the_other_tenants_nor_their_purge(sharded, first):
     for alias, tenant in [("east", EAST), ("west", WEST)]:
         sharded.post("old", tenant)
