@@ -8,11 +8,13 @@ from benchmarks.report import Findings, target
 from benchmarks.rounds import ratio, take_turns
 
 TABLE = US.store
+SIZE = f"pg_relation_size('{TABLE}') + pg_indexes_size('{TABLE}')"
 
 
 def measure(lab: Lab, args: Namespace) -> Findings:
     keys, seconds = (100_000, 2) if args.quick else (1_000_000, 6)
     small, full = workers = [lab.worker(US), lab.worker(US)]
+    [(empty,)] = small.sql(f"SELECT {SIZE}")
     # The keys to replay go in before the million, so that no recent use has cached them.
     for worker in workers:
         worker.call("client.one_by_one", kinds=["first"], count=150 * seconds)
@@ -22,7 +24,7 @@ def measure(lab: Lab, args: Namespace) -> Findings:
         worker.verify()
     first, replay = (ratio(after[kind], before[kind]) for kind in ("first", "replay"))
     [(few, size, response)] = small.sql(
-        f"SELECT count(*), pg_total_relation_size('{TABLE}'), avg(length(result)) FROM {TABLE}"
+        f"SELECT count(*), {SIZE} - {empty}, avg(length(result)) FROM {TABLE}"
     )
     figures = (
         f"With {keys:,} keys in the table, a first request takes {first} times as long as with\n"
