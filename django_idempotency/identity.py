@@ -70,6 +70,8 @@ class Claim(NamedTuple):
     # ATOMIC_REQUESTS has opened a transaction around this view. Unlike any other caller's, it
     # holds none of the work yet, so it may be committed or given up.
     in_request_transaction: bool = False
+    # What recovery needs, besides the endpoint, to find the view: its "urlconf" and "path".
+    routing: Mapping[str, str] = {}
 
     def fingerprint(self) -> Fingerprint:
         key_id, digest = self.identity.id, self.digest() if callable(self.digest) else self.digest
@@ -90,12 +92,16 @@ def released_namespace() -> str:
     return "" if get_settings().namespace is None else current_namespace()
 
 
+def current_schema() -> str:
+    """The tenant's schema with django-tenants, and otherwise nothing."""
+    alias = get_settings().tenant_database
+    return str(getattr(connections[alias], "schema_name", "")) if alias else ""
+
+
 def current_namespace() -> str:
     namespace = get_settings().namespace
     if namespace is None:
-        # With django-tenants, the connection names the tenant's schema.
-        alias = get_settings().tenant_database
-        return str(getattr(connections[alias], "schema_name", "")) if alias else ""
+        return current_schema()
     if isinstance(namespace, str):
         return namespace
     value = namespace()

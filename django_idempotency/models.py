@@ -3,24 +3,72 @@
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
 from django.db import models, router
+from django.db.models import Q
+from django.db.models.functions import Substr
+from django.http import HttpResponse
 from django.utils import timezone
 
-from django_idempotency.formats import fingerprints, journal
+from django_idempotency.exceptions import ResultUnreadable
+from django_idempotency.formats import encryption, fingerprints, journal, responses
 from django_idempotency.formats.digests import scope_digest
-from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace
+from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace, released_namespace
+
+STATES = ("finished", "halfway", "recovering", "abandoned", "expired", "free")
+
+
+class Erased(NamedTuple):
+    erased: int
+    left: int  # Halfway operations, which recovery must close first.
 
 
 class IdempotencyKeyQuerySet(models.QuerySet["IdempotencyKey"]):
     def for_scope(self, scope: object) -> Self:
         """The keys of one scope in the current namespace, for look-ups and erasure."""
-        return self.filter(scope_digest=scope_digest(current_namespace(), Scope.of(scope).text))
+        namespaces, text = {current_namespace(), released_namespace()}, Scope.of(scope).text
+        return self.filter(scope_digest__in=[scope_digest(each, text) for each in namespaces])
 
     def halfway(self, older_than: timedelta = timedelta(0)) -> Self:
         """Operations that began at least this long ago, and committed steps without finishing."""
         return self.filter(expires_at=None, created_at__lte=timezone.now() - older_than)
+
+    def in_state(self, state: str) -> Self:
+        """The keys that have this ``IdempotencyKey.state``."""
+        if state not in STATES:
+            raise ValueError(f"No key has the state {state!r}. Choose from: {', '.join(STATES)}.")
+        start = Substr(
+            "fingerprint", 1, len(fingerprints.RECOVERING), output_field=models.BinaryField()
+        )
+        is_recovering, is_abandoned = (
+            Q(mark=fingerprints.RECOVERING),
+            Q(fingerprint=fingerprints.ABANDONED),
+        )
+        is_closed, now = Q(completed_at__isnull=False), timezone.now()
+        conditions = {
+            "finished": is_closed & Q(expires_at__gt=now) & ~is_abandoned,
+            "halfway": Q(expires_at=None) & (Q(fingerprint=None) | ~is_recovering),
+            "recovering": Q(expires_at=None) & is_recovering,
+            "abandoned": Q(expires_at__gt=now) & is_abandoned,
+            "expired": is_closed & Q(expires_at__lte=now),
+            "free": Q(expires_at__isnull=False) & ~is_closed,
+        }
+        return self.alias(mark=start).filter(conditions[state])
+
+    def erase(self) -> Erased:
+        """Remove what these keys store, and keep them used. Halfway operations are left."""
+        left = self.filter(expires_at=None).count()
+        # An abandoned key keeps its mark, so that a late retry still hears that it was undone.
+        mark = models.Case(
+            models.When(fingerprint=fingerprints.ABANDONED, then="fingerprint"),
+            default=models.Value(fingerprints.ERASED),
+        )
+        closed = self.filter(completed_at__isnull=False)
+        return Erased(closed.update(fingerprint=mark, result=b"", steps=""), left)
+
+    # Like delete(), it is not for templates, nor for the manager without all().
+    erase.alters_data = erase.queryset_only = True  # type: ignore[attr-defined]
 
 
 _Manager = models.Manager.from_queryset(IdempotencyKeyQuerySet)
@@ -74,6 +122,33 @@ class IdempotencyKey(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+    @property
+    def state(self) -> str:
+        """One of ``STATES``. ``in_state()`` says the same in SQL."""
+        mark = bytes(self.fingerprint or b"")
+        if self.expires_at is None:
+            return "recovering" if fingerprints.is_recovering(mark) else "halfway"
+        if self.completed_at is None:
+            return "free"
+        if self.expires_at <= timezone.now():
+            return "expired"
+        return "abandoned" if mark == fingerprints.ABANDONED else "finished"
+
+    @property
+    def abandoned_by(self) -> str | None:
+        """``"recovery"`` or ``"person"``. ``None`` if it is not abandoned, or does not say."""
+        return journal.notes(self.steps, self.id).get("abandoned_by")
+
+    def response(self) -> HttpResponse | None:
+        """The stored response, without cookies. ``None`` if there is none that can be read."""
+        try:
+            content = encryption.unseal(self.result or b"", self.id.bytes)
+        except ResultUnreadable:
+            return None
+        if self.kind == "call" or content == responses.NOT_KEPT:
+            return None
+        return responses.load(content).for_django(self.status)
 
     @property
     def finished_steps(self) -> list[str]:

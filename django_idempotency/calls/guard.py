@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from inspect import BoundArguments, Parameter, signature
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -18,6 +19,9 @@ from django_idempotency.options import CallOptions, clean, defaults, get_setting
 from django_idempotency.steps import operation_of
 
 T = TypeVar("T")
+
+# The functions and tasks that declare a recovery handler.
+RECOVERABLE: WeakSet["GuardedCall"] = WeakSet()
 
 
 class GuardedCall:
@@ -40,6 +44,8 @@ class GuardedCall:
                 f"The ignore_args of {name} has {min(unknown)!r}, which is not one of its "
                 f"arguments ({', '.join(parameters)})."
             )
+        if self.options.get("recover"):
+            RECOVERABLE.add(self)
 
     def run(
         self,

@@ -114,8 +114,10 @@ class Hold:
                 "max_allowed_packet. Save the data in a model or a file, and return its id."
             )
 
-    def finish(self, result: Result, on_commit: Callable[[Result], object] | None = None) -> None:
-        """Write the result to the row. It commits when the block is left."""
+    def finish(
+        self, result: Result, on_commit: Callable[[Result], object] | None = None, steps: str = ""
+    ) -> None:
+        """Write the result to the row, to commit with the block. ``steps`` is a journal to keep."""
         claim, key_id = self.claim, self.claim.identity.id
         sealed = encryption.seal(result.content, key_id.bytes, self._is_request)
         if not self._is_request:
@@ -125,7 +127,7 @@ class Hold:
         if result.outcome is Outcome.REJECTED:
             rejection = retries.as_rejection(claim.fingerprint(), self._replaced, claim)
             self.fingerprint = fingerprints.dump(rejection, key_id, is_request=True)
-        now, steps = timezone.now(), journal.without_results(self.row.journal)
+        now, steps = timezone.now(), steps or journal.without_results(self.row.journal)
         expires_at = _later(now, claim.options.retention)
         self.save(Row(self.fingerprint, result.status, sealed, now, expires_at, steps))
         if on_commit:

@@ -15,6 +15,7 @@ from django.db import connections
 from django_idempotency.core.bridge import async_to_sync, sync_to_async
 from django_idempotency.core.hold import Hold
 from django_idempotency.databases import key_model
+from django_idempotency.databases.answers import END_OF_TIME
 from django_idempotency.databases.table import new_row
 from django_idempotency.exceptions import OperationError
 from django_idempotency.formats.digests import derived_key
@@ -99,6 +100,7 @@ class Operation:
             return None
         # Built from what we know, and not read: async code may ask, and cannot run a query.
         key = key_model()(**new_row(hold.claim.identity, hold.started_at), steps=hold.row.journal)
+        key.expires_at = None if key.steps else END_OF_TIME  # Null would make its state halfway.
         key._state.adding, key._state.db = False, hold.claim.database
         return key
 

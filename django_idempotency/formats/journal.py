@@ -29,8 +29,9 @@ def names(journal: str) -> list[str]:
     return [name for name in json.loads(journal or "{}") if name != NOTES]
 
 
-def begin(key_id: UUID, notes: dict[str, Any]) -> str:
-    return add("", key_id, NOTES, json.dumps(notes).encode()) if notes else ""
+def add_notes(journal: str, key_id: UUID, new: dict[str, Any]) -> str:
+    merged = notes(journal, key_id) | new
+    return add(journal, key_id, NOTES, json.dumps(merged).encode()) if merged else journal
 
 
 def notes(journal: str, key_id: UUID) -> dict[str, Any]:

@@ -7,8 +7,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from django.http import HttpResponse
+
 # The content of a response that was too large to store, and of a webhook's.
 NOT_KEPT = b""
+# Stored among the headers and never sent: the CSP nonce that a page's inline scripts carry.
+NONCE_HEADER = "Idempotency-CSP-Nonce"
 
 
 class Response(NamedTuple):
@@ -16,6 +20,15 @@ class Response(NamedTuple):
     reason: str
     headers: Sequence[Sequence[str]]
     client: Mapping[str, Any] = {}
+
+    def for_django(self, status: int | None) -> HttpResponse:
+        """The response, without what ``client`` holds."""
+        response = HttpResponse(self.body, status=status, reason=self.reason, content_type="")
+        del response["Content-Type"]
+        for name, value in self.headers:
+            if name != NONCE_HEADER:
+                response[name] = value
+        return response
 
 
 def dump(response: Response) -> bytes:

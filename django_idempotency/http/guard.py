@@ -38,7 +38,14 @@ from django_idempotency.http.transactions import (
     unprotected,
     watch_drf_checks,
 )
-from django_idempotency.identity import NO_SCOPE, Claim, Identity, identify, released_namespace
+from django_idempotency.identity import (
+    NO_SCOPE,
+    Claim,
+    Identity,
+    identify,
+    printable,
+    released_namespace,
+)
 from django_idempotency.options import Options, get_settings
 from django_idempotency.steps import operation_of
 
@@ -209,6 +216,7 @@ class Guard:
             digest,
             caller=caller.proof,
             in_request_transaction=exchange.is_atomic_request(database),
+            routing=_routing(exchange.raw) if options.resumable else {},
             **self.compared(exchange, options),
         )
         client = Client(exchange.raw, caller, database)
@@ -268,6 +276,14 @@ PLAIN_GUARD = Guard({})
 def _header(request: HttpRequest, name: str) -> str:
     # Not request.headers, which first copies every header.
     return str(request.META.get(keys.meta_name(name), "")).strip()
+
+
+def _routing(request: HttpRequest) -> dict[str, str]:
+    urlconf = getattr(request, "urlconf", None) or ""
+    return {
+        "urlconf": str(getattr(urlconf, "__name__", urlconf)),
+        "path": "" if request.path_info == printable(request.path) else request.path_info,
+    }
 
 
 def may_replay(exchange: Exchange, options: Options) -> bool:

@@ -18,8 +18,6 @@ from django_idempotency.http.streams import CHUNK_BYTES, IN_MEMORY_BYTES
 
 REPLAYED_HEADER = "Idempotent-Replayed"
 EXPIRES_HEADER = "Idempotency-Expires"
-# Stored among the headers and never sent: the CSP nonce that a page's inline scripts carry.
-NONCE_HEADER = "Idempotency-CSP-Nonce"
 
 # Past this much a stream is taken to be endless, and the rest of it runs after the commit.
 DRAIN_LIMIT = 1024**3
@@ -32,7 +30,7 @@ def capture(response: Any, limit: int, client: Client | None = None) -> bytes:
         return stored.NOT_KEPT
     headers = [header for header in response.items() if header[0].lower() != "set-cookie"]
     if client and (nonce := compat.django.used_csp_nonce(client.request)):
-        headers.append((NONCE_HEADER, nonce))
+        headers.append((stored.NONCE_HEADER, nonce))
     changes = client.changes(response) if client else {}
     return stored.dump(stored.Response(body, str(response.reason_phrase), headers, changes))
 
@@ -44,14 +42,11 @@ def rebuild(
     if result.content == stored.NOT_KEPT:
         raise ResponseNotKept(original_status=result.status)
     first = stored.load(result.content)
-    response = HttpResponse(first.body, status=result.status, reason=first.reason, content_type="")
-    del response["Content-Type"]
-    for name, value in first.headers:
-        if name != NONCE_HEADER:
-            response[name] = value
-        elif client:  # The middleware will now allow the scripts of the stored page.
-            compat.django.set_csp_nonce(client.request, value)
+    response = first.for_django(result.status)
     if client:
+        for name, value in first.headers:
+            if name == stored.NONCE_HEADER:  # The middleware will now allow the page's scripts.
+                compat.django.set_csp_nonce(client.request, value)
         client.repeat(first.client, response)
     if replay_status and 200 <= response.status_code < 300:
         response.status_code, response.reason_phrase = replay_status, None  # type: ignore[assignment]

@@ -8,6 +8,7 @@ from django.db import transaction
 
 from django_idempotency.core.hold import Hold
 from django_idempotency.formats import journal, results
+from django_idempotency.identity import current_schema
 from django_idempotency.options import get_settings
 from django_idempotency.steps.commits import Commits
 from django_idempotency.steps.obstacles import Obstacles, refuse, require_no_rollback
@@ -64,6 +65,7 @@ class RecordedSteps(Steps):
         super().__init__(lambda: hold.claim.database)
         self.hold, self.commits = hold, Commits(hold)
         self.obstacles = Obstacles(hold, has_earlier_lock)
+        self._schema = current_schema()  # Now, because a step may enter another.
 
     def recorded(self, name: str) -> Any:
         """What a finished step gave."""
@@ -97,13 +99,15 @@ class RecordedSteps(Steps):
     def _journal_with(self, name: str, content: bytes) -> str:
         self.hold.run_queued()
         key_id = self.hold.claim.identity.id
-        steps = self.hold.row.journal or journal.begin(key_id, self._notes())
+        steps = self.hold.row.journal or journal.add_notes("", key_id, self._notes())
         steps = journal.add(steps, key_id, name, content)
         self.hold.require_room(steps)
         return steps
 
     def _notes(self) -> dict[str, Any]:
-        """What recovery must know of the options, as it does not go through the view."""
+        """What recovery must know of this attempt, as it does not go through the view."""
         retention = self.hold.claim.options.retention
-        is_usual = retention == get_settings().options.retention
-        return {} if is_usual else {"retention": (retention.days, retention.seconds)}
+        notes: dict[str, Any] = {"schema": self._schema, **self.hold.claim.routing}
+        if retention != get_settings().options.retention:
+            notes["retention"] = retention.days, retention.seconds
+        return {name: value for name, value in notes.items() if value}

@@ -52,7 +52,7 @@ def recover_checkouts(minutes: float = 15) -> int:
     return recover(keys.filter(endpoint="POST /api/checkout/"), _settle)
 
 
-def _settle(operation: Any) -> JsonResponse | None:
+def _settle(operation: Any) -> object:
     if purchase := checkout.settle(operation.results["order"]):
         return JsonResponse(PurchaseSerializer(purchase).data, status=purchase.status)
-    return None
+    return operation.abandon()

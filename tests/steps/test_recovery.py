@@ -6,7 +6,6 @@ import time_machine
 from django.db import transaction
 from django.http import HttpResponse, JsonResponse
 from django.utils import timezone
-from rest_framework.response import Response
 
 from django_idempotency import FOREVER, current_operation, idempotent, once
 from django_idempotency.exceptions import KeyInFlight, OperationAbandoned, OperationError
@@ -39,6 +38,7 @@ def api(request, serve, mode, settings):
 
 def undo(operation):
     operation.results["order"].delete()
+    return operation.abandon()
 
 
 def test_a_finished_operation_replays_what_the_handler_gave(api):
@@ -63,13 +63,13 @@ def test_after_an_undo_any_retry_is_told_to_start_again_until_the_key_expires(ap
         assert api.send().status_code == 503
 
 
-@pytest.mark.parametrize("outcome", [ConnectionError, "text", Response(), HttpResponse(status=503)])
+@pytest.mark.parametrize("outcome", [ConnectionError, "text", None, HttpResponse(status=503)])
 def test_a_handler_that_fails_shuts_retries_out_and_the_other_keys_go_on(api, caplog, outcome):
     def fail_once(operation):
         undo(operation)
         if operation.key.key == "k" and outcome is ConnectionError:
             raise outcome
-        return outcome if operation.key.key == "k" else None
+        return outcome if operation.key.key == "k" else operation.abandon()
 
     api.send(key="other")
     assert (recover(halfway().order_by("key"), fail_once), payments()) == (1, 1)

@@ -28,4 +28,4 @@ def settle(how, operation):
         raise work.Failure
     operation.step("refund", work.write, attempt, "refund")
     work.write(attempt, "cancel")
-    return None
+    return operation.abandon()
