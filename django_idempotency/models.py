@@ -14,7 +14,13 @@ from django.utils import timezone
 from django_idempotency.exceptions import ResultUnreadable
 from django_idempotency.formats import encryption, fingerprints, journal, responses
 from django_idempotency.formats.digests import scope_digest
-from django_idempotency.identity import MAX_KEY_LENGTH, Scope, current_namespace, released_namespace
+from django_idempotency.identity import (
+    MAX_KEY_LENGTH,
+    Scope,
+    current_namespace,
+    current_schema,
+    released_namespace,
+)
 
 STATES = ("finished", "halfway", "recovering", "abandoned", "expired", "free")
 
@@ -112,6 +118,7 @@ class IdempotencyKey(models.Model):
         permissions = [
             ("view_stored_result", "Can view stored responses and results"),
             ("abandon_idempotencykey", "Can close a halfway operation as abandoned"),
+            ("recover_idempotencykey", "Can run a halfway operation's recovery handler"),
         ]
         indexes = [
             models.Index(fields=["expires_at"], name="idempotency_expires_at"),
@@ -142,6 +149,8 @@ class IdempotencyKey(models.Model):
 
     def response(self) -> HttpResponse | None:
         """The stored response, without cookies. ``None`` if there is none that can be read."""
+        if not self.namespace and current_schema():
+            return None  # An earlier release stored it, and it may be another tenant's.
         try:
             content = encryption.unseal(self.result or b"", self.id.bytes)
         except ResultUnreadable:
@@ -174,6 +183,7 @@ class OutboxMessage(models.Model):
     class Meta:
         db_table = "django_idempotency_outbox"
         default_permissions = ("view", "delete")
+        permissions = [("send_outboxmessage", "Can send a waiting message now")]
         indexes = [models.Index(fields=["next_attempt_at"], name="idempotency_next_attempt")]
 
     def __str__(self) -> str:
