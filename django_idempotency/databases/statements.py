@@ -72,7 +72,8 @@ def is_lock(sql: str) -> bool:
 
 def setting_names(sql: str, params: object) -> list[str]:
     """Whatever in a ``SET`` or ``set_config()`` looks like a custom setting, such as app.tenant."""
-    return re.findall(r"\w+(?:\.\w+)+", f"{sql} {params}") if SETS.search(sql) else []
+    text = f"{sql} {params}".replace('"', "") if SETS.search(sql) else ""
+    return re.findall(r"\w+(?:\.\w+)+", text)
 
 
 def _keywords(sql: str) -> str:

@@ -6,6 +6,7 @@ note what the view changed, and a replay makes the same changes for the middlewa
 
 import json
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from django.contrib.messages.storage.cookie import MessageDecoder, MessageEncoder
@@ -27,14 +28,16 @@ class Client:
 
     def __init__(self, request: Any, caller: Caller, database: str) -> None:
         self.request, self._caller, self._database = request, caller, database
-        session = getattr(request, "session", None)
-        self._session_key = getattr(session, "session_key", None)
-        self._was_modified = getattr(session, "modified", False)
+        self._session_key = getattr(getattr(request, "session", None), "session_key", None)
+        # Middleware may have changed the session already. That is not the view's doing.
+        self._session_data = (
+            deepcopy(dict(request.session.items())) if self._is_modified() else None
+        )
         self._csrf_secret = request.META.get("CSRF_COOKIE")
         self._earlier_messages = len(compat.django.added_messages(request))
 
     def has_changed_session(self) -> bool:
-        return self._is_modified() and not self._was_modified
+        return self._is_modified() and dict(self.request.session.items()) != self._session_data
 
     def changes(self, response: HttpResponseBase) -> dict[str, Any]:
         """What to store with the response. Usually nothing."""
@@ -44,7 +47,7 @@ class Client:
             changes["cookies"] = [[c.key, c.value, c.coded_value, dict(c)] for c in cookies]
         if "Set-Cookie" in response:
             changes["header"] = response["Set-Cookie"]
-        if self._is_modified():
+        if self.has_changed_session() or (self._is_modified() and not self._caller.is_guessable):
             changes["session"] = sessions.save(request.session, self._session_key, self._database)
         if request.META.get("CSRF_COOKIE") != self._csrf_secret:
             changes["csrf"] = request.META["CSRF_COOKIE"]

@@ -1,12 +1,19 @@
 import base64
 
 import pytest
+from django.http import HttpResponse, JsonResponse
+from django.urls import path
 
 from django_idempotency import current_operation, idempotent, once
 from django_idempotency.exceptions import ResultUnreadable
+from django_idempotency.formats import fingerprints
+from django_idempotency.formats.requests import fingerprint
+from django_idempotency.http.bodies import read_body
+from django_idempotency.http.exchange import Exchange
 from django_idempotency.models import IdempotencyKey
+from django_idempotency.webhooks import once_per_event
 from tests.factories import PaymentFactory
-from tests.testapp.api import is_replay, payments
+from tests.testapp.api import RANDOM, is_replay, payments, problem
 from tests.testapp.views import pay
 
 pytestmark = pytest.mark.django_db
@@ -57,15 +64,50 @@ def test_rows_from_before_encryption_and_from_before_a_rotation_replay(use):
 
 
 @pytest.mark.parametrize("keys", [[NEW], []])
-def test_a_row_that_cannot_be_decrypted_is_an_error_and_not_a_second_run(serve, use, keys):
+def test_a_row_that_cannot_be_decrypted_says_that_its_key_is_used(serve, use, keys):
     api = serve(idempotent(pay))
     use(OLD)
-    api.send()
+    api.send(), issue("call")
     use(*keys)
+    assert problem(api.send()) == (410, "response_not_kept")
     with pytest.raises(ResultUnreadable, match="ENCRYPTION_KEYS"):
-        api.send()
+        issue("call")
     use(OLD)
-    assert (is_replay(api.send()), payments()) == (True, 1)
+    assert (is_replay(api.send()), payments()) == (True, 2)
+
+
+def test_by_default_the_table_gives_away_no_token_cookie_or_password(serve):
+    def log_in(request):
+        response = JsonResponse({"token": "TOKEN"})
+        response.set_cookie("refresh", "COOKIE")
+        digests.append(fingerprint(request, read_body(Exchange(request), None), ()))
+        return response
+
+    api, digests = serve(idempotent(log_in, compare_headers=["X-Pin"])), []
+    api.send({"password": "PASSWORD"}, key=RANDOM, headers={"X-Pin": "1234"})
+    row = IdempotencyKey.objects.get()
+    stored = bytes(row.fingerprint) + bytes(row.result) + row.steps.encode()
+    pin = fingerprints.of_value(row.id, "1234").encode()
+    secrets = b"TOKEN", b"COOKIE", b"PASSWORD", digests[0], digests[0].hex().encode(), pin
+    assert [secret for secret in secrets if secret in stored] == []
+
+
+def test_only_requests_depend_on_the_secret_key(serve, settings):
+    @once_per_event("bank", header="X-Id", verify=bool, resumable=True)
+    def hook(request):
+        current_operation().step("book", PaymentFactory)
+        return HttpResponse("booked", status=statuses.pop(0))
+
+    api, statuses = serve([path("pay/", idempotent(pay)), path("hook/", hook)]), [200, 503, 200]
+    deliver = lambda event: api.send(path="/hook/", headers={"X-Id": event})  # noqa: E731
+    api.send(), deliver("done"), deliver("halfway")
+    result, settings.SECRET_KEY, old = issue("call"), "another", settings.SECRET_KEY
+
+    assert "key is already used" in api.send().json()["detail"]
+    assert [deliver(event).status_code for event in ("done", "halfway")] == [200, 200]
+    assert (issue("call"), statuses, payments()) == (result, [], 4)
+    settings.SECRET_KEY_FALLBACKS = [old]
+    assert (is_replay(api.send()), deliver("done").content) == (True, b"booked")
 
 
 def test_an_encrypted_result_cannot_be_moved_to_another_row(use):
@@ -84,13 +126,12 @@ def test_a_format_from_a_later_release_is_an_error_and_not_a_second_run():
     assert payments() == 1
 
 
-def test_a_payload_cannot_be_guessed_from_its_row(serve, use):
+def test_requests_from_before_encryption_keys_and_a_rotation_are_still_compared(serve, use):
     api = serve(idempotent(pay))
     api.send({"pin": 1234}, key="plain")
     use(OLD)
     api.send({"pin": 1234}, key="secret")
-    rows = {row.key: bytes(row.fingerprint) for row in IdempotencyKey.objects.all()}
-    assert rows["plain"] not in rows["secret"]
+    rows = "plain", "secret"
     use(NEW, OLD)
     for key in rows:
         assert is_replay(api.send({"pin": 1234}, key=key))

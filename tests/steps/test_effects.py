@@ -6,10 +6,14 @@ from contextlib import nullcontext
 import pytest
 from django.db import ProgrammingError, connection, transaction
 from django.http import HttpResponse, JsonResponse
+from rest_framework.permissions import BasePermission
+from rest_framework.views import APIView
 
 from django_idempotency import current_operation, idempotent, once
+from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.exceptions import OperationError
 from django_idempotency.forms import idempotent_form
+from django_idempotency.urls import protect
 from tests.factories import CompanyFactory, PaymentFactory
 from tests.support.concurrency.books import query
 from tests.testapp.api import is_replay, payments
@@ -314,3 +318,99 @@ def test_a_view_does_not_go_on_without_the_advisory_lock_that_its_step_ended(ser
     with pytest.raises(OperationError, match="ended an advisory lock"):
         api.send()
     assert (api.send().status_code, payments()) == (201, 1)  # The retry has no step to commit.
+
+
+def test_a_write_that_was_rolled_back_is_no_obstacle(serve, mode):
+    def try_and_undo():
+        with transaction.atomic():
+            PaymentFactory()
+            transaction.set_rollback(True)
+
+    PaymentFactory()
+    assert (serve(stepping_after(try_and_undo)).send().status_code, payments()) == (201, 2)
+
+
+@COMMITS
+@in_request_transaction
+@pytest.mark.parametrize("entrance", ["mixin", "decorator", "protect"])
+def test_a_lock_that_a_drf_permission_took_counts(serve, committing, entrance):
+    class Locking(BasePermission):
+        def has_permission(self, request, view):
+            lock()
+            return Company.objects.update(name="checked")  # PostgreSQL now shows only a write.
+
+    class View(APIView):
+        permission_classes, idempotency = [Locking], {"resumable": True}
+
+        def post(self, request):
+            current_operation().step("a", PaymentFactory)
+            return HttpResponse(status=201)
+
+    CompanyFactory()
+    view = {
+        "mixin": type("View", (IdempotencyMixin, View), {"idempotency": View.idempotency}).as_view,
+        "decorator": type("View", (View,), {"post": idempotent(View.post)}).as_view,
+        "protect": lambda: protect(View.as_view()),
+    }[entrance]()
+    with pytest.raises(OperationError, match="would end a lock"):
+        serve(view).send()
+    assert payments() == 0
+
+
+@postgresql
+def test_a_setting_that_only_a_return_function_names_lasts_through_a_step(serve, tenant):
+    query("CREATE FUNCTION tenant.enter() RETURNS text RETURN set_config('app.desk', '7', true)")
+
+    @idempotent(resumable=True)
+    def view(request):
+        query("SELECT tenant.enter()")
+        current_operation().step("a", PaymentFactory)
+        return HttpResponse(query("SELECT current_setting('app.desk')")[0][0])
+
+    assert serve(view).send().content == b"7"
+
+
+@postgresql
+@pytest.mark.parametrize("savepoint", [True, False])
+def test_local_settings_end_with_the_views_own_block_as_with_no_key(serve, tenant, savepoint):
+    query(
+        "CREATE FUNCTION tenant.enter(text) RETURNS text LANGUAGE sql "
+        "AS $$ SELECT set_config('app.user', $1, true) $$"
+    )
+
+    @idempotent
+    def view(request):
+        with transaction.atomic(savepoint=savepoint):
+            query("SELECT tenant.enter('ann')")
+            query("SELECT set_config(%s, %s, %s)", "app.tenant", "acme", True)
+            query("set local statement_timeout = '70s'")
+            with transaction.atomic():
+                query("SET LOCAL search_path = tenant")
+                query(f"SET LOCAL ROLE {tenant}")
+            inside = state()
+        return JsonResponse({"inside": inside, "after": state()})
+
+    api = serve(view)
+    keyed = api.send().json()
+    assert keyed == api.send(key=None).json()
+    assert keyed["inside"] == [tenant, "tenant", "acme", "ann", "70s"]
+
+
+@postgresql
+@pytest.mark.parametrize(
+    "sql",
+    ["SET app.kept = 'yes'", "SELECT set_config('app.kept', 'yes', false)", "SELECT tenant.keep()"],
+)
+def test_a_setting_for_the_session_outlasts_the_views_own_block(serve, tenant, sql):
+    query("CREATE FUNCTION tenant.keep() RETURNS text RETURN set_config('app.kept', 'yes', false)")
+
+    @idempotent
+    def view(request):
+        with transaction.atomic():
+            query("SET LOCAL app.tenant = 'acme'")
+            query(sql)
+        [(kept,)] = query("SELECT current_setting('app.kept')")
+        query("RESET app.kept")
+        return HttpResponse(kept)
+
+    assert serve(view).send().content == b"yes"

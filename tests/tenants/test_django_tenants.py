@@ -1,11 +1,14 @@
 """django-tenants: a schema for each tenant, and one table of keys in the public schema."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
 from tests.support import servers
 from tests.support.deployment.sites import KEYS, Site, assert_replays
+from tests.upgrading import release
 
 pytestmark = pytest.mark.usefixtures("own_connections")
 
@@ -48,7 +51,7 @@ def tenant_site(directory, server, setting):
 
 @pytest.fixture
 def site(tmp_path, server):
-    site = tenant_site(tmp_path, server, BY_SCHEMA)
+    site = tenant_site(tmp_path, server, {})
     site.manage("migrate_schemas", "--shared", "--run-syncdb")
     site.manage("shell", "--command", CREATE_TENANTS)
     with site.serving():
@@ -57,7 +60,7 @@ def site(tmp_path, server):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("setting", "ids"), [({}, ["W007"]), ({"NAMESPACE": "eu"}, ["W007"]), (BY_SCHEMA, [])]
+    ("setting", "ids"), [({}, []), ({"NAMESPACE": "eu"}, ["W007"]), (BY_SCHEMA, [])]
 )
 def test_a_check_asks_for_a_namespace_for_each_tenant(tmp_path, server, setting, ids):
     output = tenant_site(tmp_path, server, setting).manage("check")
@@ -75,10 +78,11 @@ def test_two_tenants_user_1_with_one_key_are_two_operations(site):
         assert first.json() == {"user": 1, "name": tenant}
         assert_replays(first, pay(tenant))
         assert site.column(f"SELECT reference FROM {tenant}.testapp_payment") == [tenant]
-    assert site.column(f"SELECT namespace FROM public.{KEYS} ORDER BY 1") == ["north", "south"]
+    # The row with no namespace is the one that keeps an old worker from running the key.
+    assert site.column(f"SELECT namespace FROM public.{KEYS} ORDER BY 1") == ["", "north", "south"]
 
     site.expire("key")
-    assert "Deleted 2 " in site.manage("idempotency_purge")
+    assert "Deleted 3 " in site.manage("idempotency_purge")
     assert site.stored_keys() == []
 
 
@@ -134,4 +138,40 @@ def test_recovery_and_the_relay_act_in_each_tenants_schema(tmp_path):
             "south closed 1",
             "sent ['north'] from north",
             "sent ['south'] from south",
+        ]
+
+
+PAY = """
+from django_tenants.utils import schema_context
+from django_idempotency import once
+from tests.testapp.models import Payment
+
+pay = once(key="{key}", name="pay")(lambda key: Payment.objects.create(reference=key).reference)
+with schema_context("north"):
+    for key in ("old", "new") if %r else ("old",):
+        try:
+            pay(key)
+        except Exception as error:
+            print(key, "refused")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", release.COMMITS)
+def test_the_default_namespace_lets_no_key_run_twice_across_a_deploy(tmp_path, commit):
+    archive = release.export(commit, tmp_path)
+    with servers.postgresql() as server:
+        site = tenant_site(tmp_path, server, {})
+        site.manage("migrate_schemas", "--shared", "--run-syncdb")
+        site.manage("shell", "--command", CREATE_TENANTS)
+
+        def run(both_keys, *source):
+            setup = f"import sys, django; sys.path[:0] = {[*map(str, source)]}; django.setup()"
+            command = [sys.executable, "-c", setup + PAY % both_keys]
+            return subprocess.check_output(command, text=True, **site.options).strip()
+
+        assert [run(False, archive), run(True), run(True, archive)] == ["", "", "new refused"]
+        assert site.column("SELECT reference FROM north.testapp_payment ORDER BY id") == [
+            "old",
+            "new",
         ]

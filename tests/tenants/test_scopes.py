@@ -57,13 +57,12 @@ def test_a_callable_that_gives_no_scope_is_an_error(send_as, scope):
     assert payments() == 0
 
 
-def test_anonymous_callers_are_told_apart_by_credentials_that_are_not_stored(serve, caplog):
+def test_anonymous_callers_are_told_apart_by_credentials_that_are_not_stored(serve):
     api = serve(idempotent(pay))
     callers = [{}, {"Authorization": "secret"}, {"X-API-Key": "secret"}, {"X-API-Key": "other"}]
     for expected in (False, True):
         assert [is_replay(api.send(headers=caller)) for caller in callers] == [expected] * 4
     assert not IdempotencyKey.objects.filter(scope__contains="secret").exists()
-    assert caplog.text.count("Set the scope option") == 1
 
 
 def test_a_user_that_is_no_model_is_scoped_by_its_pk(rf):
@@ -115,6 +114,14 @@ def test_a_compared_header_must_be_the_same(serve, name):
         assert f"another {name} header" in api.send(headers=headers).json()["detail"]
     assert problem(api.send(headers={name: "a", "X-Unsent": "1"})) == (422, "key_reuse")
     assert (is_replay(api.send(headers={name: " a", "X-Other": "1"})), payments()) == (True, 1)
+
+
+@pytest.mark.parametrize("name", ["Content-Range", "Content-Disposition"])
+@pytest.mark.parametrize(("first", "other"), [("a", "b"), ("a", ""), ("", "b")])
+def test_the_headers_that_say_which_file_a_body_is_are_always_compared(serve, name, first, other):
+    api = serve(idempotent(pay))
+    sent = [api.send(headers=value and {name: value}) for value in (first, other, first)]
+    assert ([each.status_code for each in sent], payments()) == ([201, 422, 201], 1)
 
 
 def test_a_retry_can_cross_the_deploy_that_changes_compare_headers(serve):

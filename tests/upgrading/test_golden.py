@@ -6,7 +6,6 @@ rows are what released versions wrote, so they are never regenerated.
 
 import base64
 import hashlib
-import json
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -22,10 +21,12 @@ import time_machine
 from django.core import serializers
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.handlers.wsgi import WSGIRequest
+from django.forms import model_to_dict
 from django.http import HttpResponse
 from django.test import RequestFactory
 
 from django_idempotency import FOREVER, current_operation, idempotent, once
+from django_idempotency.formats import encryption, fingerprints
 from django_idempotency.formats.requests import fingerprint
 from django_idempotency.http.bodies import read_body
 from django_idempotency.http.exchange import Exchange
@@ -126,15 +127,16 @@ def company():
         yield CompanyFactory(pk=7)
 
 
-def test_rows_are_written_as_they_were(company, settings):
-    def comparable(text):
-        rows = json.loads(text)
-        for fields in (row["fields"] for row in rows if row["fields"]["key"] == "encrypted"):
-            fields["result"] = len(fields["result"])  # Its nonce is random.
-            del fields["fingerprint"]  # Now encrypted too, as golden-2.json pins.
-        return rows
+def test_rows_are_written_as_they_were_once_they_are_opened(company, settings):
+    def opened(text):
+        for row in (each.object for each in serializers.deserialize("json", text)):
+            stored = row.fingerprint and bytes(row.fingerprint)
+            # In format 1, an event had no fingerprint.
+            digest = row.kind == "event" or fingerprints.load(stored, row.steps, row.id).digest
+            result = row.result and encryption.unseal(row.result, row.id.bytes)
+            yield model_to_dict(row) | {"id": row.id, "digest": digest, "result": result}
 
-    assert comparable(write_everything(company, settings)) == comparable(GOLDEN.read_text())
+    assert list(opened(write_everything(company, settings))) == list(opened(GOLDEN.read_text()))
 
 
 def test_rows_that_were_written_before_replay_whole(company, settings):

@@ -188,3 +188,19 @@ def test_a_verify_that_gives_an_awaitable_lets_nothing_through(serve):
     pending = type("Pending", (), {"__await__": iter})()
     with pytest.raises(ImproperlyConfigured, match="verify must give its answer"):
         serve(once_per_event("bank", header="Id", verify=lambda request: pending)(accept)).send()
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("body", "place", "status"),
+    [
+        ({"amount": 2}, {"path": "/hook/?account=b"}, 422),
+        ({"amount": 2}, {"path": "/hook/?account=a", "HTTP_HOST": "other"}, 422),
+        ({"amount": 2}, {"path": "/hook/?account=a"}, 200),
+        ('{ "amount" : 1 }', {"path": "/hook/?account=a&signature=new"}, 200),
+    ],
+)
+def test_a_known_id_is_a_repeat_unless_both_body_and_address_differ(serve, body, place, status):
+    api = serve(once_per_event("bank", header="X-Id")(pay))
+    api.send({"amount": 1}, path="/hook/?account=a", headers={"X-Id": "1"})
+    assert (api.send(body, headers={"X-Id": "1"}, **place).status_code, payments()) == (status, 1)

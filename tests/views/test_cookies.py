@@ -1,0 +1,161 @@
+"""A replay leaves the client where the first response would have."""
+
+from copy import deepcopy
+from uuid import uuid4
+
+import pytest
+from django.contrib import messages
+from django.contrib.auth import login, logout
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
+from django.core.exceptions import PermissionDenied
+from django.http import HttpResponse, JsonResponse
+from django.urls import path
+
+from django_idempotency import idempotent
+from tests.factories import UserFactory
+from tests.testapp.api import RANDOM, Api, is_replay, problem
+
+pytestmark = pytest.mark.django_db
+
+
+def log_in(request):
+    login(request, User.objects.get())
+    return HttpResponse()
+
+
+def add(request):
+    request.session["basket"] = [*request.session.get("basket", []), "item"]
+    return HttpResponse()
+
+
+def greet(request):
+    messages.success(request, "Saved.")
+    response = HttpResponse()
+    response.set_cookie("flavour", 'a "b"; é', max_age=60, httponly=True, samesite="Strict")
+    response.delete_cookie("old")
+    return response
+
+
+def wrong_pin(request):
+    add(request)
+    raise PermissionDenied
+
+
+def show(request):
+    seen = [str(message) for message in messages.get_messages(request)]
+    basket = request.session.get("basket")
+    return JsonResponse({"user": request.user.pk, "basket": basket, "messages": seen})
+
+
+def routes(**options):
+    views = [log_in, add, greet, wrong_pin]
+    guarded = [path(f"{view.__name__}/", idempotent(view, **options)) for view in views]
+    return [*guarded, path("show/", show), path("out/", lambda r: logout(r) or HttpResponse())]
+
+
+@pytest.fixture(params=["db", "cached_db", "cache", "file", "signed_cookies"])
+def engine(request, settings, tmp_path):
+    settings.SESSION_ENGINE = f"django.contrib.sessions.backends.{request.param}"
+    settings.SESSION_FILE_PATH = tmp_path
+
+
+@pytest.fixture
+def api(serve, settings):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.middleware.csrf.CsrfViewMiddleware"]
+    return serve(routes())
+
+
+def lose_and_retry(api, where, key=None):
+    """The first response, which the client never got, and the retry's."""
+    key, cookies = key or str(uuid4()), deepcopy(api.cookies)
+    first = api.send(key=key, path=where)
+    sent = deepcopy(first.cookies)
+    api.cookies = cookies
+    retry = api.send(key=key, path=where)
+    return sent, retry
+
+
+@pytest.mark.usefixtures("engine")
+def test_a_guest_fills_a_basket_and_logs_in_although_every_response_is_lost(api):
+    user = UserFactory()
+    for where in ("/add/", "/add/", "/log_in/", "/add/"):
+        sent, retry = lose_and_retry(api, where)
+        assert (is_replay(retry), retry.cookies.keys()) == (True, sent.keys())
+    state = api.get("/show/").json()
+    assert (state["user"], state["basket"]) == (user.pk, ["item"] * 3)
+
+
+@pytest.mark.usefixtures("engine")
+def test_a_rejection_that_changed_the_session_counts_once(api):
+    for _ in range(2):
+        assert lose_and_retry(api, "/wrong_pin/")[1].status_code == 403
+    assert api.get("/show/").json()["basket"] == ["item"] * 2
+
+
+@pytest.mark.usefixtures("engine")
+def test_a_late_retry_does_not_undo_a_later_change(api):
+    api.force_login(UserFactory())
+    for key in ("first", "second", "third", "second"):
+        api.send(key=key, path="/add/")
+    assert api.get("/show/").json()["basket"] == ["item"] * 3
+
+
+@pytest.mark.usefixtures("engine")
+def test_the_session_is_right_if_the_worker_dies_just_after_the_commit(api, serve):
+    def dying(request):
+        idempotent(add)(request)
+        raise SystemError  # The middleware saves no session for a 500.
+
+    api.force_login(UserFactory())
+    serve([path("add/", dying)])
+    with pytest.raises(SystemError):
+        api.send(path="/add/")
+    serve(routes())
+    assert is_replay(api.send(path="/add/"))
+    assert api.get("/show/").json()["basket"] == ["item"]
+
+
+def test_a_replayed_login_sets_the_csrf_token_that_it_rotated(api):
+    UserFactory()
+    sent, retry = lose_and_retry(api, "/log_in/")
+    assert retry.cookies["csrftoken"].value == sent["csrftoken"].value
+
+
+def test_a_replay_does_not_bring_back_a_session_that_was_logged_out(api):
+    UserFactory()
+    api.send(key=RANDOM, path="/log_in/")
+    api.get("/out/")
+    late = Api()
+    assert is_replay(late.send(key=RANDOM, path="/log_in/"))
+    assert (late.get("/show/").json()["user"], Session.objects.count()) == (None, 0)
+
+
+@pytest.mark.parametrize("storage", ["cookie.CookieStorage", "session.SessionStorage"])
+def test_cookies_are_set_whole_and_a_message_is_shown_once(api, settings, storage):
+    settings.MESSAGE_STORAGE = f"django.contrib.messages.storage.{storage}"
+    api.force_login(UserFactory())
+    sent, retry = lose_and_retry(api, "/greet/", "k")
+    for name in ("flavour", "old"):
+        assert retry.cookies[name].OutputString() == sent[name].OutputString()
+    api.send(path="/greet/")
+    assert api.get("/show/").json()["messages"] == ["Saved."]
+
+
+def test_a_colleague_gets_the_response_but_not_the_cookies_or_the_session(serve):
+    ann, bob = serve(routes(scope=lambda request: "acme")), Api()
+    ann.force_login(UserFactory()), bob.force_login(UserFactory())
+    for where in ("/greet/", "/add/"):
+        ann.send(key=where, path=where)
+        retry = bob.send(key=where, path=where)
+        assert (is_replay(retry), list(retry.cookies)) == (True, [])
+    assert "flavour" in ann.send(key="/greet/", path="/greet/").cookies
+
+
+@pytest.mark.parametrize("options", [{}, {"scope": lambda request: "shop"}])
+@pytest.mark.parametrize("where", ["/log_in/", "/add/", "/greet/"])
+def test_a_key_that_could_be_guessed_hands_over_nothing(serve, options, where):
+    UserFactory()
+    _, retry = lose_and_retry(serve(routes(**options)), where, key="1")
+    assert (problem(retry), list(retry.cookies)) == ((410, "response_not_kept"), [])
+    assert "such as a UUID" in retry.json()["detail"]
