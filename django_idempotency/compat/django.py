@@ -1,11 +1,9 @@
 """Django's private names."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import IO, Any
 
-from django.conf import settings
-from django.core.handlers.base import BaseHandler
 from django.db import transaction
 
 
@@ -119,18 +117,6 @@ def add_messages(request: Any, messages: list[Any]) -> None:
 def set_csrf_secret(request: Any, secret: str) -> None:
     """What ``rotate_token()`` does, with a secret of our choice."""
     request.META.update(CSRF_COOKIE=secret, CSRF_COOKIE_NEEDS_UPDATE=True)
-
-
-def middleware_handler() -> BaseHandler:
-    """A handler with the project's middleware. A request does not say which one is serving it."""
-    return _handler_with(*settings.MIDDLEWARE)
-
-
-@cache
-def _handler_with(*middleware: str) -> BaseHandler:
-    handler = BaseHandler()
-    handler.load_middleware()
-    return handler
 
 
 def closers(response: Any) -> list[Callable[[], object]]:

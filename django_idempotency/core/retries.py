@@ -6,7 +6,7 @@ Anything else is refused, except a correction of a request that was rejected.
 from base64 import b64decode, b64encode
 from typing import Any
 
-from django_idempotency.core.outcomes import Result
+from django_idempotency.core.outcomes import Outcome, Result
 from django_idempotency.databases.answers import Row
 from django_idempotency.exceptions import (
     REUSE_ADVICE,
@@ -68,10 +68,10 @@ def stored_result(row: Row, claim: Claim) -> Result | None:
     this, result = _this(claim, first), Result(content, row.status)
     _require_same_caller(first, this)
     if not (difference := _difference(first, this)):
-        return result
+        return result._replace(outcome=Outcome.REJECTED) if first.is_rejection else result
     for digest, headers, status, earlier in first.earlier:
         if not _difference(Fingerprint(digest, headers), this):
-            return Result(b64decode(earlier), status)
+            return Result(b64decode(earlier), status, Outcome.REJECTED)
     if first.is_rejection:
         return None
     if claim.identity.kind == "request":

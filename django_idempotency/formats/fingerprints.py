@@ -20,6 +20,9 @@ MOVED = b"moved"  # The key now has another row. See core/moves.py.
 # format 3 it is this byte and then sealed JSON, which has the fields that are not empty.
 DIGEST_BYTES = 32
 FORMAT_3 = b"\x03"
+# These say which part of which file the body is, so they are always compared. Most requests have
+# neither, and then format 3 leaves them out.
+BODY_HEADERS = {"Content-Disposition": "", "Content-Range": ""}
 
 
 class Fingerprint(NamedTuple):
@@ -45,6 +48,8 @@ def of_value(key_id: UUID, value: object) -> str:
 def dump(fingerprint: Fingerprint, key_id: UUID, is_request: bool) -> bytes:
     if is_request:
         fields = {name: value for name, value in fingerprint._asdict().items() if value}
+        if fingerprint.headers == BODY_HEADERS:
+            del fields["headers"]
         return FORMAT_3 + encryption.seal(json.dumps(fields).encode(), _context(key_id), True)
     digest = bytes.fromhex(fingerprint.digest or "")
     return encryption.seal(digest, _context(key_id)).removeprefix(encryption.PLAIN)
@@ -54,7 +59,7 @@ def load(stored: bytes | None, steps: str, key_id: UUID) -> Fingerprint:
     if stored and len(stored) != DIGEST_BYTES:
         if stored.startswith(FORMAT_3):
             fields = encryption.unseal(stored[1:], _context(key_id))
-            return Fingerprint(**json.loads(fields.decode()))
+            return Fingerprint(**{"headers": BODY_HEADERS} | json.loads(fields.decode()))
         stored = encryption.unseal(stored, _context(key_id))
     # Format 2 kept the headers and the caller among the journal's notes, by names like "X-Org
     # header" and "session". It stored a digest for an empty header too.

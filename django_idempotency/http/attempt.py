@@ -14,7 +14,7 @@ from django.http import HttpResponseBase
 from django_idempotency.core.hold import BROKEN, Hold
 from django_idempotency.core.outcomes import Outcome, Result
 from django_idempotency.exceptions import IdempotencyError
-from django_idempotency.http import responses
+from django_idempotency.http import handlers
 from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange, status_of
 from django_idempotency.options import Options
@@ -96,7 +96,8 @@ class Attempt:
         # Decide before DRF's finalize_response(), so that what it writes survives a rollback.
         outcome = self._outcome(response.status_code, is_rejection)
         if outcome is not Outcome.ROLLED_BACK:
-            response = self.response = responses.render(self.exchange.finalize(response))
+            finalized = self.exchange.finalize(response)
+            response = self.response = handlers.render(self.exchange.raw, finalized)
             self.exchange.mark_final(response)
         if outcome is Outcome.FINISHED:  # Look again, now that the response is complete.
             is_rejection = response.status_code in self.options.rollback_statuses or (

@@ -24,6 +24,7 @@ from django_idempotency.exceptions import (
     KeyReused,
     Refusal,
 )
+from django_idempotency.formats.fingerprints import BODY_HEADERS
 from django_idempotency.formats.requests import Body, fingerprint
 from django_idempotency.http import errors, keys, responses
 from django_idempotency.http.attempt import Attempt, Handler
@@ -53,8 +54,6 @@ BEFORE_NINJA = (
     "In decorate_view() the key would be claimed before django-ninja's authentication, and could "
     "give one caller's response to another. Put @idempotent directly under @api.post()"
 )
-# These say which part of a file the body is, and what it is called, so they are always compared.
-BODY_HEADERS = ("Content-Disposition", "Content-Range")
 OTHER_ENDPOINT = f"This idempotency key was already used on another method or path. {REUSE_ADVICE}"
 
 

@@ -1,53 +1,64 @@
-"""Asking the project's exception handlers early, and only once.
+"""Running the project's exception handlers and middleware hooks early, and only once.
 
-If a view writes and then raises a 4xx, we need the response before the commit, to store it. The
-exception then goes on its usual way. When it reaches a handler that we have asked, that handler's
-answer is given again without running it, so that it does not log or report the error twice.
+We store the response before the commit, and so before Django would have called these. If a view
+writes and then raises a 4xx, we ask them ourselves. The exception then goes on its usual way, and a
+handler that we have asked gives its answer again without running, so that it logs nothing twice.
 """
 
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
+from asgiref.sync import async_to_sync, iscoroutinefunction
+from django.conf import settings
+from django.core.exceptions import MiddlewareNotUsed
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.exception import response_for_exception
 from django.http import HttpRequest, HttpResponseBase
-
-from django_idempotency import compat
+from django.utils.module_loading import import_string
 
 # On a request: for each handler's name, the exception and what the handler gave or raised.
 ANSWERS = "_idempotency_answers"
 MIDDLEWARE = "process_exception_by_middleware"
 
 
+def render(request: HttpRequest, response: Any) -> HttpResponseBase:
+    """Render a lazy response, after middleware has had its chance to change it."""
+    is_lazy = callable(getattr(response, "render", None))
+    hooks = _hooks("process_template_response", request) if is_lazy else []
+    for hook in hooks:
+        response = hook(request, response)
+    rendered: HttpResponseBase = response.render() if is_lazy else response
+    if hooks:
+        vars(rendered)["render"] = None  # Django calls those hooks only for a response with this.
+    return rendered
+
+
 def ask(request: HttpRequest, owner: Any, name: str, *args: Any) -> Any:
     """Call a DRF view's or a django-ninja API's handler. The last argument is the exception."""
-    if not hasattr(getattr(owner, name), ANSWERS):
-        # A DRF view serves one request, and its handler is not given it.
-        extra = () if request in args else (request,)
-        setattr(owner, name, _remembering(name, getattr(owner, name), *extra))
+    # A DRF view serves one request, and its handler is not given it.
+    _patch(owner, name, None if request in args else request)
     return _note(request, name, args[-1], partial(getattr(owner, name), *args))
 
 
 def ask_middleware(request: HttpRequest, error: Exception) -> Any:
-    """The answer of the first ``process_exception()`` that has one."""
-    if not hasattr(vars(BaseHandler)[MIDDLEWARE], ANSWERS):
-        setattr(BaseHandler, MIDDLEWARE, _remembering(MIDDLEWARE, vars(BaseHandler)[MIDDLEWARE]))
-    handler = compat.django.middleware_handler()
-    return _note(request, MIDDLEWARE, error, partial(getattr(handler, MIDDLEWARE), error, request))
+    """The answer of the first ``process_exception()`` that has one, or else ``None``."""
+    _patch(BaseHandler, MIDDLEWARE)
+    answers = (hook(request, error) for hook in _hooks("process_exception", request))
+    return _note(request, MIDDLEWARE, error, partial(next, filter(None, answers), None))
 
 
-def ask_django(request: HttpRequest, error: Exception) -> HttpResponseBase:
+def ask_django(request: HttpRequest, error: Exception) -> Any:
     """Django's own page for a 400, 403 or 404. It goes out as if middleware had made it."""
-    response = response_for_exception(request, error)
-    vars(request)[ANSWERS][MIDDLEWARE] = error, response
-    return response
+    return _note(request, MIDDLEWARE, error, partial(response_for_exception, request, error))
 
 
 def forget(request: HttpRequest) -> None:
     vars(request).pop(ANSWERS, None)
 
 
-def _note(request: HttpRequest, name: str, error: Exception, call: Any) -> Any:
+def _note(request: HttpRequest, name: str, error: Exception, call: Callable[[], Any]) -> Any:
     answers = vars(request).setdefault(ANSWERS, {})
     try:
         answers[name] = error, call()
@@ -57,9 +68,13 @@ def _note(request: HttpRequest, name: str, error: Exception, call: Any) -> Any:
     return answers[name][1]
 
 
-def _remembering(name: str, handler: Any, *extra: HttpRequest) -> Any:
+def _patch(owner: Any, name: str, only_request: HttpRequest | None = None) -> None:
+    """Have this handler give the answer that is noted on the request, if there is one."""
+    if hasattr(handler := getattr(owner, name), ANSWERS):
+        return
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        request = next((each for each in (*args, *extra) if isinstance(each, HttpRequest)), None)
+        request = next((each for each in args if isinstance(each, HttpRequest)), only_request)
         error, answer = getattr(request, ANSWERS, {}).get(name, (None, None))
         if error is None or not any(each is error for each in args):
             return handler(*args, **kwargs)
@@ -68,4 +83,21 @@ def _remembering(name: str, handler: Any, *extra: HttpRequest) -> Any:
         return answer
 
     setattr(wrapper, ANSWERS, True)
-    return wrapper
+    setattr(owner, name, wrapper)
+
+
+def _hooks(name: str, request: HttpRequest) -> list[Any]:
+    # A view that a test calls directly has no middleware.
+    return _load_hooks(name, *settings.MIDDLEWARE) if request.resolver_match else []
+
+
+@cache
+def _load_hooks(name: str, *paths: str) -> list[Any]:
+    """Django does not tell a view of its middleware's instances, so make our own."""
+    hooks = []
+    for factory in map(import_string, reversed(paths)):
+        with suppress(MiddlewareNotUsed):
+            if hasattr(factory, name):
+                hook = getattr(factory(lambda request: None), name)
+                hooks.append(async_to_sync(hook) if iscoroutinefunction(hook) else hook)
+    return hooks

@@ -45,4 +45,4 @@ def test_the_lockout_engages_with_keys_and_without(tmp_path, path):
         assert 200 not in bare
         assert keyed == [bare, bare]
         site.manage("axes_reset")
-        assert log_in("same", "right") == 200
+        assert log_in("none", "right") == 200

@@ -44,7 +44,11 @@ def test_the_readme_needs_no_sphinx_and_links_to_every_page():
     document = publish_doctree(README.read_text(), settings_overrides={"halt_level": 2})
     links = {ROOT / link["refuri"] for link in document.findall(reference)}
     assert [link for link in links if not link.exists()] == []
-    assert {page.stem for page in set(DOCS.glob("*.rst")) - links} == {"index", "quickstart"}
+    assert {page.stem for page in set(DOCS.glob("*.rst")) - links} == {
+        "changelog",
+        "index",
+        "quickstart",
+    }
 
 
 @pytest.mark.parametrize(

@@ -86,10 +86,11 @@ def test_neither_runs_what_the_other_stored_and_the_new_one_replays_all(workers,
     assert stage.count("K charged") == 1
 
 
-def test_the_row_of_an_old_workers_failed_attempt_is_free_for_any_payload(workers, atomic):
+def test_the_row_of_an_old_workers_failed_attempt_is_free_for_any_payload(workers, atomic, archive):
     old, new = workers().values()
     assert old.call(send, "view", cues="fail").outcome == FAILED
-    if not atomic and connection.vendor != "sqlite" and not books.keeps_a_snapshot():
+    leaves_a_row = archive.stem == "6a335ea" and connection.vendor != "sqlite"
+    if leaves_a_row and not atomic and not books.keeps_a_snapshot():
         assert IdempotencyKey.objects.get().completed_at is None
 
     second = new.call(send, "view", amount=11)

@@ -39,6 +39,10 @@ class Answering:
     def __call__(self, request):
         return self.get_response(request)
 
+    def process_template_response(self, request, response):
+        response.data = {"envelope": response.data}
+        return response
+
     def process_exception(self, request, error):
         self.seen.append(error)
         return HttpResponse("by middleware", status=402) if isinstance(error, Declined) else None
@@ -125,7 +129,7 @@ def check_pin(self, request):
 @COMMITS
 def test_each_wrong_pin_counts_once_however_its_retries_are_ordered(serve, view):
     api = serve(view)
-    answers = [api.send({"pin": pin}).json()["detail"] for pin in (1, 1, 2, 1, 3, 2, 3)]
+    answers = [api.send({"pin": pin}).json()["envelope"]["detail"] for pin in (1, 1, 2, 1, 3, 2, 3)]
     assert answers == [f"Not {pin}." for pin in (1, 1, 2, 1, 3, 2, 3)]
     assert Company.objects.count() == 3
     assert [api.send({"pin": 1234}).status_code for _ in range(2)] == [201, 201]
@@ -276,6 +280,11 @@ def test_a_log_written_in_finalize_response_has_one_row(serve, db, outcome):
 
     serve(drf(failing(outcome), more={"finalize_response": finalize_response})).send()
     assert Company.objects.count() == 1
+
+
+def test_middleware_changes_a_lazy_response_once_as_with_no_key(serve, db):
+    api = serve(drf(lambda *args: Response("paid")))
+    assert [api.send(key=key).json() for key in (None, "k", "k")] == [{"envelope": "paid"}] * 3
 
 
 def test_a_rejection_after_a_step_rolls_back_to_that_step(serve, committing):

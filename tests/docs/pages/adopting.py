@@ -22,10 +22,11 @@ def test_the_fixture_hands_a_test_the_replay(post):
     assert Payment.objects.count() == 1
 
 
-def test_the_login_is_exempt(post):
-    assert "sessionid" in post("/api/login/").cookies
+def test_the_login_is_protected_and_its_replay_logs_in(post):
+    response = post("/api/login/", key=None)
+    assert (response["Idempotent-Replayed"], "sessionid" in response.cookies) == ("true", True)
     call_command("idempotency_audit", "--exclude=admin:*", stdout=(output := StringIO()))
-    assert "1 required, 1 optional, 1 exempt, 0 unprotected" in output.getvalue()
+    assert "1 required, 2 optional, 0 exempt, 0 unprotected" in output.getvalue()
 
 
 def test_the_runner_hands_a_test_the_replay():
