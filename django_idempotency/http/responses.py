@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 
 from django_idempotency import compat
 from django_idempotency.core.bridge import async_to_sync
