@@ -34,5 +34,5 @@ def check_configuration(**kwargs: Any) -> list[CheckMessage]:
 
 def check_deployment(**kwargs: Any) -> list[CheckMessage]:
     return distinct(
-        [*deployment.check_retention(), *deployment.check_purge(), *deployment.check_relay()]
+        [*deployment.check_retention(), *deployment.check_schedule(), *deployment.check_recovery()]
     )

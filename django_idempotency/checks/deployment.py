@@ -1,18 +1,15 @@
-"""Checks that run only with ``--deploy``: how long keys are kept, and what is scheduled."""
+"""Checks that run only with ``--deploy``: how long keys are kept, and what looks after them."""
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
-from importlib import import_module
 from typing import Any
 
-from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage
 from django.core.exceptions import ImproperlyConfigured
 
-from django_idempotency.checks.messages import PURGE_TASK, RELAY_TASK, SETTING, message
+from django_idempotency.checks.messages import PURGE_TASK, SETTING, UPKEEP_TASK, message
 from django_idempotency.checks.options import guarded_routes
 from django_idempotency.options import describe_retention, get_settings
 from django_idempotency.routes import write_routes
@@ -36,24 +33,21 @@ def check_retention() -> Iterator[CheckMessage]:
             yield message("W005", text, where)
 
 
-def check_purge() -> Iterator[CheckMessage]:
-    if not _is_scheduled(PURGE_TASK):
-        yield message("W006", "No purge of expired keys is seen to be scheduled.")
+def check_recovery() -> Iterator[CheckMessage]:
+    for route, options in guarded_routes(write_routes()):
+        if options.resumable and not options.recover:
+            text = "If this resumable view stops halfway and nobody retries, nothing will close it."
+            yield message("W011", text, route.view_name)
 
 
-def check_relay() -> Iterator[CheckMessage]:
-    # A project uses the outbox if it imports it. Its views are loaded by now, but not its tasks.
-    for app in apps.get_app_configs():
-        with suppress(ImportError):  # It has none, or they need a package that is not installed.
-            import_module(f"{app.name}.tasks")
-    is_used = "django_idempotency.outbox" in sys.modules
-    if is_used and not _is_scheduled(RELAY_TASK):
-        text = "No relay is seen to be scheduled, so a crash or a broker's outage strands messages."
-        yield message("W010", text)
-
-
-def _is_scheduled(task: str) -> bool:
-    return any(entry.get("task") == task for entry in _beat_entries())
+def check_schedule() -> Iterator[CheckMessage]:
+    tasks = {entry.get("task") for entry in _beat_entries()}
+    if UPKEEP_TASK in tasks:
+        return
+    if PURGE_TASK not in tasks:  # The purge relays too.
+        yield message("W006", "No upkeep is seen to be scheduled.")
+    elif any(options.recover for _, options in guarded_routes(write_routes())):
+        yield message("W006", "The purge is scheduled, but only the upkeep runs recovery handlers.")
 
 
 def _beat_entries() -> Iterator[dict[str, Any]]:

@@ -7,7 +7,7 @@ from django_idempotency.http.responses import EXPIRES_HEADER, REPLAYED_HEADER
 
 SETTING = "DJANGO_IDEMPOTENCY"
 PURGE_TASK = "django_idempotency.tasks.purge_expired_keys"
-RELAY_TASK = "django_idempotency.tasks.relay_outbox"
+UPKEEP_TASK = "django_idempotency.tasks.upkeep"
 
 HINTS = {
     "E001": "Correct the setting. Its options are those of @idempotent, in upper case.",
@@ -24,17 +24,16 @@ HINTS = {
     "CORS_EXPOSE_HEADERS.",
     "W004": "Add IdempotencyMixin before the DRF base class, or @idempotent on the handler.",
     "W005": "Keep keys for three days or more, to outlast a queue paused for a long weekend.",
-    "W006": f'Add the task "{PURGE_TASK}" to CELERY_BEAT_SCHEDULE. If cron or another scheduler '
-    'runs it or "manage.py idempotency_purge", add "django_idempotency.W006" to '
+    "W006": f'Add the task "{UPKEEP_TASK}" to CELERY_BEAT_SCHEDULE. If cron or another scheduler '
+    'runs it or "manage.py idempotency_upkeep", add "django_idempotency.W006" to '
     "SILENCED_SYSTEM_CHECKS.",
     "W007": "Remove NAMESPACE, or make it a callable that includes connection.schema_name. If your "
     "keys and scopes never repeat between tenants, silence this check instead.",
     "W008": "Route django_idempotency to that database too, or give the database option to the "
     "views, functions and tasks that write there. If none does, silence this check.",
     "W009": "Put @idempotent on it, under its authentication, or name it in exempt.",
-    "W010": f'Add the task "{RELAY_TASK}" to CELERY_BEAT_SCHEDULE. If cron or another scheduler '
-    'runs it or "manage.py idempotency_relay", add "django_idempotency.W010" to '
-    "SILENCED_SYSTEM_CHECKS.",
+    "W011": "Give it a handler with the recover option. If you close its operations with recover() "
+    "or in the admin, silence this check.",
 }
 
 

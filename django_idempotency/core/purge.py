@@ -1,5 +1,7 @@
 """Deleting expired keys. Expiry does not depend on it: the purge only gives the space back."""
 
+import math
+import time
 from typing import NamedTuple
 
 from django.db import DatabaseError
@@ -28,15 +30,17 @@ def purge() -> Purged:
 
 
 def _purge(table: Table) -> Purged:
-    return Purged(_delete_expired(table), _count_unfinished(table))
+    return Purged(delete_expired(table), _count_unfinished(table))
 
 
-def _delete_expired(table: Table) -> int:
-    now, deleted = timezone.now(), 0
+def delete_expired(table: Table, seconds: float = math.inf) -> int:
+    now, deleted, end = timezone.now(), 0, time.monotonic() + seconds
     for _ in range(MAX_LOST_RACES):
         try:
             for count in table.delete_expired(now):
                 deleted += count
+                if time.monotonic() > end:
+                    break
             break
         except DatabaseError as error:
             if not table.is_contention(error) or table.connection.in_atomic_block:
@@ -48,8 +52,7 @@ def _count_unfinished(table: Table) -> int:
     count = table.keys().filter(expires_at=None).count()
     if count:
         logger.warning(
-            "%d operation(s) in the database %r committed steps and did not finish. "
-            "Close them with django_idempotency.recovery.recover(), or in the admin.",
+            "%d operation(s) in the database %r committed steps and did not finish.",
             count,
             table.connection.alias,
         )

@@ -1,6 +1,8 @@
-"""Visiting every database that has one of our tables, as the purge and the relay do."""
+"""Visiting every database that has one of our tables, as each part of the upkeep does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from django.db import Error, connections
@@ -10,6 +12,18 @@ from django_idempotency.core.reports import logger
 from django_idempotency.databases import Table, may_hold, table_for
 
 T = TypeVar("T")
+
+_survey: ContextVar[dict[str, list[str]]] = ContextVar("django_idempotency.survey")
+
+
+@contextmanager
+def one_survey() -> Iterator[None]:
+    """Inside this block, each database is asked only once which tables we may write."""
+    token = _survey.set({})
+    try:
+        yield
+    finally:
+        _survey.reset(token)
 
 
 def on_each_database(model: type[Model], job: Callable[[Table], T], what: str) -> list[T]:
@@ -28,8 +42,9 @@ def on_each_database(model: type[Model], job: Callable[[Table], T], what: str) -
 
 
 def _may_write(alias: str, model: type[Model]) -> bool:
-    return (
-        may_hold(alias, model)
-        and model._meta.db_table in connections[alias].introspection.table_names()
-        and not table_for(alias).is_read_only()
-    )
+    if not may_hold(alias, model):
+        return False
+    if alias not in (tables := _survey.get({})):
+        is_replica = table_for(alias).is_read_only()
+        tables[alias] = [] if is_replica else connections[alias].introspection.table_names()
+    return model._meta.db_table in tables[alias]

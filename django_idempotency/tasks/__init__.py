@@ -5,8 +5,15 @@ from celery import shared_task
 from django_idempotency.core.purge import purge
 from django_idempotency.outbox.relay import relay
 from django_idempotency.tasks.base import IdempotentTask
+from django_idempotency.upkeep import run as run_upkeep
 
-__all__ = ["IdempotentTask", "purge_expired_keys", "relay_outbox"]
+__all__ = ["IdempotentTask", "purge_expired_keys", "relay_outbox", "upkeep"]
+
+
+@shared_task(name="django_idempotency.tasks.upkeep")
+def upkeep() -> dict[str, int]:
+    """Relay, recover and purge, and return the numbers sent, recovered and deleted."""
+    return run_upkeep()._asdict()
 
 
 @shared_task(name="django_idempotency.tasks.purge_expired_keys")

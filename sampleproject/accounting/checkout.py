@@ -24,9 +24,7 @@ def check_out(company: Company, *, customer: str, net_amount: int, card: str) ->
     """Call this in a resumable operation. A retry goes on from the last step that committed."""
     operation = current_operation()
     # This step also ties the key to this request, so no retry can charge another amount.
-    order = operation.step(
-        "order", Order.objects.create, company=company, customer=customer, net_amount=net_amount
-    )
+    order = operation.step("order", _order, company, customer, net_amount)
     # If we die after the provider has charged, the retry sends it the same key.
     charge = operation.step("charge", _charge, order, card, key=operation.derive_key("charge"))
     # What follows the last step commits together with the response.
@@ -44,6 +42,14 @@ def settle(order: Order) -> Purchase | None:
     # If the checkout has taken this step already, this gives its result.
     charge = operation.step("charge", _record, order, payment)
     return Purchase(order, charge, _invoice(order, charge) if charge.succeeded else None)
+
+
+def _order(company: Company, customer: str, net_amount: int) -> Order:
+    # The key's row will expire. The order keeps its text, for a client who asks about it later.
+    key = current_operation().key
+    return Order.objects.create(
+        company=company, customer=customer, net_amount=net_amount, key=key.key if key else ""
+    )
 
 
 def _charge(order: Order, card: str, *, key: str) -> Charge:

@@ -123,6 +123,7 @@ class Order(CompanyRecord):
     customer = models.CharField(max_length=200)
     net_amount = models.BigIntegerField(validators=AMOUNT)
     is_cancelled = models.BooleanField(default=False)
+    key = models.CharField("idempotency key", max_length=255, blank=True, default="")
 
     def __str__(self) -> str:
         return str(self.id)

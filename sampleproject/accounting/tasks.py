@@ -1,17 +1,11 @@
-"""Payouts and recovery. The broker delivers a task at least once; its key makes that once."""
+"""Payouts. The broker delivers a task at least once; its key makes that once."""
 
-from datetime import timedelta
-from typing import Any
 
 from celery import shared_task
-from django.http import JsonResponse
 
-from accounting import checkout, ledger, provider
-from accounting.api.serializers import PurchaseSerializer
+from accounting import ledger, provider
 from accounting.models import Account, Payout
 from django_idempotency import FOREVER, current_operation
-from django_idempotency.models import IdempotencyKey
-from django_idempotency.recovery import recover
 from django_idempotency.tasks import IdempotentTask
 
 
@@ -43,16 +37,3 @@ def send_pending_payouts() -> None:
     """Picks up a payout whose task has used up its retries in a long outage of the provider."""
     for payout_id in Payout.objects.filter(entry=None).values_list("pk", flat=True):
         send_payout.delay(payout_id)
-
-
-@shared_task
-def recover_checkouts(minutes: float = 15) -> int:
-    """Finish or cancel each checkout that stopped halfway, and whose client has not come back."""
-    keys = IdempotencyKey.objects.halfway(older_than=timedelta(minutes=minutes))
-    return recover(keys.filter(endpoint="POST /api/checkout/"), _settle)
-
-
-def _settle(operation: Any) -> object:
-    if purchase := checkout.settle(operation.results["order"]):
-        return JsonResponse(PurchaseSerializer(purchase).data, status=purchase.status)
-    return operation.abandon()

@@ -52,17 +52,9 @@ CELERY_BROKER_URL = os.environ.get("CELERY_BROKER_URL", "memory://")
 # With no broker, a task runs in the process that sends it.
 CELERY_TASK_ALWAYS_EAGER = "CELERY_BROKER_URL" not in os.environ
 CELERY_BEAT_SCHEDULE = {
-    "purge-idempotency-keys": {
-        "task": "django_idempotency.tasks.purge_expired_keys",
-        "schedule": timedelta(hours=1),
-    },
-    "relay-outbox": {
-        "task": "django_idempotency.tasks.relay_outbox",
+    "idempotency-upkeep": {
+        "task": "django_idempotency.tasks.upkeep",
         "schedule": timedelta(minutes=1),
-    },
-    "recover-checkouts": {
-        "task": "accounting.tasks.recover_checkouts",
-        "schedule": timedelta(minutes=5),
     },
     "send-pending-payouts": {
         "task": "accounting.tasks.send_pending_payouts",

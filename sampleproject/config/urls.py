@@ -18,6 +18,7 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="api-docs", http_method_names=["get", "head"])),
     path("api/", include(router.urls)),
     path("api/checkout/", views.CheckoutView.as_view()),
+    path("api/keys/<path:key>/", views.KeyStatusView.as_view()),
     path("api/trial-balance/", views.TrialBalanceView.as_view()),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", SpectacularSwaggerView.as_view(), name="api-docs"),

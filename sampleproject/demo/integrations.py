@@ -100,15 +100,15 @@ def outbox(stage: Stage) -> None:
     expect_no_answer(first)
     retry = retry_after_kill(lambda: stage.acme.api.post("/api/invoices/", "sale-8", data))
     expect(retry.is_replay and receipts(stage.acme)[-1] == 0, "The retry is only a replay.")
-    _as_beat(stage, "django_idempotency.tasks.relay_outbox")
-    expect(receipts(stage.acme)[-1] == 1, "The message was in the outbox, and the relay sends it.")
+    _upkeep(stage)
+    expect(receipts(stage.acme)[-1] == 1, "The message was in the outbox, and upkeep sends it.")
 
 
 def recovery(stage: Stage) -> None:
     scene("Kill a checkout after the charge, and do not retry")
     data = {"customer": "Cyberdyne", "net_amount": 5000, "card": "visa"}
     _kill_checkout(stage, "cart-2", data)
-    _as_beat(stage, "accounting.tasks.recover_checkouts", 0)
+    _upkeep(stage)
     late = exchange(stage.acme.api.post("/api/checkout/", "cart-2", data))
     expect(
         late.is_replay and late.json()["invoice"]["number"] == 16,
@@ -126,11 +126,9 @@ def _kill_checkout(stage: Stage, key: str, data: object) -> None:
     expect_no_answer(first)
 
 
-def _as_beat(stage: Stage, task: str, *args: object) -> None:
-    print(f"--> (beat runs {task})")
-    module, _, name = task.rpartition(".")
-    code = f"from {module} import {name}; {name}(*{args!r})"
-    command = [sys.executable, "manage.py", "shell", "-v0", "-c", code]
+def _upkeep(stage: Stage) -> None:
+    print("--> (cron runs manage.py idempotency_upkeep)")
+    command = [sys.executable, "manage.py", "idempotency_upkeep"]
     subprocess.run(command, cwd=PROJECT, env=stage.environment, check=True, timeout=PATIENCE)
 
 

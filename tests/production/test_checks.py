@@ -1,4 +1,3 @@
-import sys
 from datetime import timedelta
 
 import pytest
@@ -10,7 +9,7 @@ from django.views import View
 from rest_framework.decorators import api_view
 from rest_framework.views import APIView
 
-from django_idempotency import idempotent, outbox
+from django_idempotency import idempotent
 from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.forms import idempotent_form
 from django_idempotency.webhooks import once_per_event
@@ -40,11 +39,6 @@ def found(deploy=False):
     assert all(message.hint for message in messages)
     assert all(message.is_serious() == (".E" in message.id) for message in messages)
     return sorted(message.id.removeprefix("django_idempotency.") for message in messages)
-
-
-@pytest.fixture(autouse=True)
-def _outbox_not_in_use(monkeypatch):
-    monkeypatch.delitem(sys.modules, "django_idempotency.outbox", raising=False)
 
 
 @pytest.fixture(autouse=True)
@@ -262,11 +256,11 @@ def test_the_purge_is_seen_in_the_setting_or_in_the_celery_app(settings, celery_
     assert found(deploy=True) == []
 
 
-def test_a_project_that_imports_the_outbox_needs_a_relay(settings, monkeypatch):
+def test_a_resumable_view_needs_a_handler_and_that_needs_the_upkeep(settings, urlconf):
     settings.CELERY_BEAT_SCHEDULE = SCHEDULE
-    assert found(deploy=True) == []
-    monkeypatch.setitem(sys.modules, "django_idempotency.outbox", outbox)
-    assert (found(), found(deploy=True)) == ([], ["W010"])
-    relay = {"task": "django_idempotency.tasks.relay_outbox", "schedule": 60}
-    settings.CELERY_BEAT_SCHEDULE = SCHEDULE | {"relay": relay}
+    urlconf(resumable(plain))
+    assert (found(), found(deploy=True)) == ([], ["W011"])
+    urlconf(idempotent(plain, resumable=True, recover=print))
+    assert found(deploy=True) == ["W006"]
+    settings.CELERY_BEAT_SCHEDULE = {"upkeep": {"task": "django_idempotency.tasks.upkeep"}}
     assert found(deploy=True) == []

@@ -1,18 +1,20 @@
 from contextlib import contextmanager
+from datetime import timedelta
 from itertools import count
 from unittest.mock import patch
 
 import pytest
 import requests
+import time_machine
 from django.db import connection
 from rest_framework.test import APIClient
 
 from accounting import ledger
 from accounting.models import Charge, Invoice, Order
-from accounting.tasks import recover_checkouts
 from demo.client import Client
 from django_idempotency.outbox.relay import relay
-from tests.sample.factories import CheckoutBody, TokenFactory
+from django_idempotency.tasks import upkeep
+from tests.sample.factories import CheckoutBody, TokenFactory, UserFactory
 from tests.support.concurrency.points import at_every_point
 from tests.support.concurrency.workers import Died, Worker, die
 from tests.support.processes import wait_until
@@ -178,8 +180,9 @@ def strand(token, side):
     """Kill a checkout just before or after it calls the provider, and recover it."""
     with Worker() as worker, pytest.raises(Died):
         worker.call(die_at_the_provider, token.key, side)
-    assert recover_checkouts() == 0  # Its client may yet come back.
-    wait_until(lambda: recover_checkouts(minutes=0) == 1, "the database to free the key")
+    assert upkeep()["recovered"] == 0  # Its client may yet come back.
+    with time_machine.travel(timedelta(minutes=16)):
+        wait_until(lambda: upkeep()["recovered"] == 1, "the database to free the key")
 
 
 def die_at_the_provider(token, side):
@@ -194,7 +197,7 @@ def die_at_the_provider(token, side):
 
 def test_recovery_finishes_a_checkout_whose_card_was_charged(provider, token):
     strand(token, "after")
-    assert Invoice.objects.count() == 1
+    assert (Invoice.objects.count(), Order.objects.get().key) == (1, "cart")
     assert_bought_once(token, provider, check_out(token.key))
 
 
@@ -203,3 +206,26 @@ def test_recovery_cancels_one_whose_card_was_not(provider, token):
     status, body = check_out(token.key)
     assert (status, body["code"]) == (410, "idempotency_operation_abandoned")
     assert (Order.objects.get().is_cancelled, provider.payments) == (True, {})
+
+
+def test_only_its_company_can_ask_what_became_of_a_key(provider, token, api, settings):
+    assert api.get("/api/keys/cart/").status_code == 404
+    settings.PROVIDER_URL = f"{provider.url}/out-of-order"
+    check_out(token.key)
+    assert api.get("/api/keys/cart/").json()["state"] == "halfway"
+    settings.PROVIDER_URL = provider.url
+    check_out(token.key)
+    finished = {"state": "finished", "endpoint": "POST /api/checkout/", "status": 201}
+    assert api.get("/api/keys/cart/").json() == finished
+    assert {api.get(f"/api/keys/{key}/").status_code for key in ("CART", "cart%00")} == {404}
+    stranger = APIClient(headers={"Authorization": f"Token {TokenFactory().key}"})
+    assert stranger.get("/api/keys/cart/").status_code == 404
+
+
+def test_after_a_companys_responses_are_erased_a_retry_charges_nothing(provider, token, client):
+    check_out(token.key)
+    client.force_login(UserFactory(company=None, is_staff=True, is_superuser=True))
+    action = {"action": "erase_responses", "_selected_action": token.user.company.pk}
+    page = client.post("/admin/accounts/company/", action, follow=True)
+    assert "erased 1, and left 0 halfway" in page.text
+    assert (check_out(token.key)[0], provider.calls) == (410, 1)

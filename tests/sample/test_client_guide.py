@@ -1,17 +1,19 @@
 """A client that follows each row of the table in docs/clients.rst ends with one effect."""
 
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import time_machine
 from rest_framework.exceptions import ValidationError
 from rest_framework.response import Response
 
 from accounting import checkout
 from accounting.api.views import InvoiceViewSet
 from accounting.models import Invoice
-from accounting.tasks import recover_checkouts
 from demo.client import Client
+from django_idempotency.tasks import upkeep
 from tests.sample.factories import CheckoutBody, InvoiceBody
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "clients.rst").read_text()
@@ -110,6 +112,7 @@ def test_a_request_rejected_after_a_step_is_called_off_by_recovery(send, provide
         patch.setattr(checkout, "_charge", reject)
         assert "keep the key" in send(CART | {"card": "?"})
     assert "another request" in send(CART)
-    recover_checkouts(minutes=0)
+    with time_machine.travel(timedelta(minutes=16)):
+        upkeep()
     assert "Start again" in send(CART | {"card": "?"}) == send(CART)
     assert "It is done" in send(CART, key="new")

@@ -12,6 +12,7 @@ from django.urls import reverse
 from accounting.models import Invoice
 from config import celery_app
 from demo.server import PROJECT
+from django_idempotency.tasks import upkeep
 from tests.sample.factories import CheckoutBody, PayoutFactory, UserFactory
 
 
@@ -35,9 +36,7 @@ def test_the_audit_finds_every_write_protected_but_the_admin_and_the_login(capsy
 def test_beat_schedules_the_upkeep_and_only_tasks_that_exist():
     celery_app.loader.import_default_modules()
     scheduled = {entry["task"] for entry in celery_app.conf.beat_schedule.values()}
-    assert {"purge_expired_keys", "relay_outbox", "recover_checkouts"} <= {
-        name.rpartition(".")[2] for name in scheduled
-    }
+    assert [name for name in scheduled if name.startswith("django_idempotency")] == [upkeep.name]
     assert scheduled <= celery_app.tasks.keys()
 
 

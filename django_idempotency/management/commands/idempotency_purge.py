@@ -17,7 +17,4 @@ class Command(BaseCommand):
         if options["verbosity"] > 0:
             self.stdout.write(f"Deleted {deleted} expired idempotency key(s).")
             if unfinished:
-                self.stdout.write(
-                    f"Kept {unfinished} unfinished operation(s) with committed steps. "
-                    "Close them with django_idempotency.recovery.recover(), or in the admin."
-                )
+                self.stdout.write(f"Kept {unfinished} unfinished operation(s) for recovery.")

@@ -74,6 +74,12 @@ class PurchaseSerializer(serializers.Serializer[Any]):
     invoice = InvoiceSerializer(allow_null=True, help_text="Null if the card was declined.")
 
 
+class KeyStatusSerializer(serializers.Serializer[Any]):
+    state = serializers.CharField(help_text='Such as "finished", "halfway" or "abandoned".')
+    endpoint = serializers.CharField()
+    status = serializers.IntegerField(allow_null=True, help_text="Of the stored response.")
+
+
 class TrialBalanceSerializer(serializers.Serializer[Any]):
     balances = serializers.DictField(child=serializers.IntegerField())
     total = serializers.IntegerField()

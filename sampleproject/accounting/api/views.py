@@ -5,7 +5,7 @@ from typing import TypeVar
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import status
-from rest_framework.exceptions import APIException
+from rest_framework.exceptions import APIException, NotFound
 from rest_framework.mixins import CreateModelMixin
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -18,7 +18,9 @@ from accounting.api import docs, parsers, serializers
 from accounting.models import CompanyRecord, Invoice, JournalEntry, Payout, SettlementBatch
 from accounts.auth import company_of
 from django_idempotency.drf import IdempotencyMixin
+from django_idempotency.models import IdempotencyKey
 from django_idempotency.outbox import enqueue
+from django_idempotency.recovery import Recovering
 
 R = TypeVar("R", bound=CompanyRecord)
 
@@ -80,10 +82,22 @@ class PaymentUnconfirmed(APIException):
     default_detail = "The payment provider did not answer. Retry with the same idempotency key."
 
 
+def recover_checkout(operation: Recovering) -> object:
+    """The upkeep calls this for a checkout that stopped halfway, if its client never comes back."""
+    if purchase := checkout.settle(operation.results["order"]):
+        return _answer(purchase)
+    return operation.abandon()
+
+
+def _answer(purchase: checkout.Purchase) -> Response:
+    # A decline is returned and not raised: it is this operation's result, and is replayed.
+    return Response(serializers.PurchaseSerializer(purchase).data, purchase.status)
+
+
 class CheckoutView(IdempotencyMixin, APIView):
     """Places an order, charges the card and issues the invoice. A declined card is a 402."""
 
-    idempotency = {"resumable": True}
+    idempotency = {"resumable": True, "recover": recover_checkout}
 
     @extend_schema(
         request=serializers.CheckoutSerializer,
@@ -102,8 +116,19 @@ class CheckoutView(IdempotencyMixin, APIView):
             purchase = checkout.check_out(company_of(request), **serializer.validated_data)
         except provider.ProviderUnavailable as error:
             raise PaymentUnconfirmed from error
-        # A decline is returned and not raised: it is this operation's result, and is replayed.
-        return Response(serializers.PurchaseSerializer(purchase).data, purchase.status)
+        return _answer(purchase)
+
+
+class KeyStatusView(APIView):
+    """What became of your company's request with this key. A 404 means that nothing is stored."""
+
+    @extend_schema(responses=serializers.KeyStatusSerializer)
+    def get(self, request: Request, key: str) -> Response:
+        keys = IdempotencyKey.objects.for_scope(company_of(request))
+        for found in keys.filter(kind="request", key=key.replace("\0", "")):
+            if found.key == key:  # PostgreSQL refuses a NUL, and MariaDB and MySQL ignore case.
+                return Response(serializers.KeyStatusSerializer(found).data)
+        raise NotFound
 
 
 class TrialBalanceView(APIView):

@@ -1,0 +1,17 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from django_idempotency import upkeep
+
+
+class Command(BaseCommand):
+    help = "Relays the outbox, recovers halfway operations and purges keys. Run it every minute."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        sent, recovered, deleted = upkeep.run()
+        if options["verbosity"] > 1:  # Cron would mail this line every minute.
+            self.stdout.write(
+                f"Sent {sent} message(s), recovered {recovered} operation(s) and deleted "
+                f"{deleted} expired key(s)."
+            )
