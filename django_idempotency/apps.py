@@ -11,11 +11,12 @@ class IdempotencyConfig(AppConfig):
     verbose_name = "Idempotency"
 
     def ready(self) -> None:
-        from django_idempotency import checks
+        from django_idempotency import checks, outbox
 
         register(checks.check_configuration, self.name)
         register(checks.check_deployment, self.name, deploy=True)
         post_migrate.connect(_install_functions, sender=self)
+        outbox.intercept()
 
 
 def _install_functions(using: str, **kwargs: object) -> None:

@@ -1,21 +1,19 @@
-"""``enqueue``: the entrance for tasks that must follow a commit."""
+"""The outbox: a task is a row in its sender's transaction, and is sent when that commits."""
 
-from functools import partial
+from contextlib import AbstractContextManager, suppress
+from importlib import import_module
 from typing import Any
-from uuid import uuid4
 
-from django.db import connections, router, transaction
-from django.utils import timezone
+from django.db import connections, router
 
 from django_idempotency import compat
 from django_idempotency.core.operation import current_database
 from django_idempotency.databases import message_model, write_alias
-from django_idempotency.formats import encryption
-from django_idempotency.identity import current_namespace, printable
+from django_idempotency.exceptions import UnsupportedValue
 from django_idempotency.options import get_settings
-from django_idempotency.outbox import sending
+from django_idempotency.outbox import for_django, rows
 
-__all__ = ["enqueue"]
+__all__ = ["enqueue", "immediately"]
 
 
 def enqueue(task: Any, /, *args: Any, **kwargs: Any) -> str | None:
@@ -23,22 +21,30 @@ def enqueue(task: Any, /, *args: Any, **kwargs: Any) -> str | None:
 
     It takes a Celery task or signature, and gives its task id; or a ``django.tasks`` task.
     """
-    queue, message_id, now = sending.queue_of(task), uuid4(), timezone.now()
-    name, payload, task_id = sending.module(queue).pack(task, args, kwargs, str(message_id))
     alias = current_database() or _database_outside_operations()
-    message = message_model()(
-        id=message_id,
-        namespace=printable(current_namespace()),
-        schema=getattr(connections[alias], "schema_name", ""),
-        queue=queue,
-        task=name,
-        payload=encryption.seal(payload, message_id.bytes),
-        created_at=now,
-        next_attempt_at=now,
+    if isinstance(task, for_django.task_classes()):
+        for_django.enqueue(alias, task, args, kwargs)
+        return None
+    if hasattr(task, "apply_async"):
+        from django_idempotency.outbox import for_celery
+
+        return for_celery.enqueue(alias, task, args, kwargs)
+    raise UnsupportedValue(
+        "enqueue() takes a Celery task, a Celery signature or a django.tasks task, not a "
+        f"{type(task).__name__}. Give the task itself, and then its arguments."
     )
-    message.save(using=alias, force_insert=True)
-    transaction.on_commit(partial(sending.send_after_commit, message, alias), using=alias)
-    return task_id  # type: ignore[no-any-return]
+
+
+def immediately() -> AbstractContextManager[None]:
+    """Tasks that are sent in this block go at once, even if the operation then fails."""
+    return rows.holding_in(None)
+
+
+def intercept() -> None:
+    """Keep an operation's tasks from leaving before it commits. Called when Django starts."""
+    for_django.refuse_early_tasks()
+    with suppress(ModuleNotFoundError):  # Celery is optional.
+        import_module("django_idempotency.outbox.interception")
 
 
 def _database_outside_operations() -> str:

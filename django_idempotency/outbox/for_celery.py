@@ -1,115 +1,87 @@
-"""A message for Celery: JSON with the app's name and the signature. Rows outlive a deploy."""
+"""Celery's tasks: ``enqueue`` for them, and what the relay does with their rows."""
 
-from collections.abc import Callable, Iterator
-from datetime import timedelta
-from functools import cache, partial
+from functools import cache
 from typing import Any
+from uuid import uuid4
 
-from celery import Signature, chunks, signature
-from celery._state import _get_active_apps, get_current_app  # type: ignore[attr-defined]
-from kombu.utils import json
+from celery import signature
+from django.db import transaction
+from django.utils import timezone
+from kombu.exceptions import EncodeError
 
+from django_idempotency.compat import celery as compat
 from django_idempotency.exceptions import UnsupportedValue
-from django_idempotency.formats.digests import uuid_of
+from django_idempotency.formats import messages
+from django_idempotency.outbox import rows
+from django_idempotency.outbox.brokers import Broker
 
-CANVASES = ("chain", "chord", "group")
-# Celery's own tasks that call another task directly, once for each item of a list.
-MAPS = ("celery.map", "celery.starmap")
+# How long the relay waits for a broker, in seconds. On SQLite, other writers wait five for it.
+PATIENCE = 4
 
 
-def pack(task: Any, args: Any, kwargs: Any, message_id: str) -> tuple[str, bytes, str]:
-    """The task's name, the payload, and the task id that every send of it will have."""
+def enqueue(alias: str, task: Any, args: Any, kwargs: Any) -> str:
     given: Any = task if isinstance(task, dict) else task.s()
-    given = given.clone(args, kwargs) if args or kwargs else given
-    app, message = given.app, with_ids(given, message_id)
-    for first in _sent_first(message):
-        _count_from_now(first["options"], app)
-    known = None if _members(message) else app.tasks.get(message["task"])
     try:
-        if known and known.typing and hasattr(known, "__header__"):
-            known.__header__(*message["args"], **message["kwargs"])  # As delay() checks them.
-        payload = json.dumps({"app": app.main, "is_known": bool(known), "signature": message})
-    except (TypeError, ValueError, RecursionError) as error:
+        if given.app.conf.task_always_eager:
+            return _enqueue_eager(alias, given.clone(args, kwargs))
+        with rows.holding_in(alias):
+            return str(given.apply_async(args, kwargs).id)
+    except (EncodeError, TypeError) as error:
         raise UnsupportedValue(
-            f"The arguments of {message['task']} cannot be sent: {error}. Pass plain data that the "
+            f"The arguments of {given.task} cannot be sent: {error}. Pass plain data that the "
             "task accepts, such as an id."
         ) from error
-    return message["task"], payload.encode(), _result_id(message)
 
 
-def unpack(payload: bytes) -> tuple[Callable[[], object], bool]:
-    """A function that sends it, and whether that needs a broker."""
-    stored = json.loads(payload)
-    name = stored["signature"]["task"]
-    for app in (get_current_app(), *_get_active_apps()):
-        if app.main == stored["app"] and (not stored["is_known"] or _knows(app, name)):
-            if app.conf.task_always_eager:
-                return signature(stored["signature"], app=app).apply_async, False
-            return partial(_publish, app, stored["signature"]), True
-    # Sent by its name alone, it would lose the task's own queue, and a worker might discard it.
-    raise LookupError(f"This process has no Celery app {stored['app']!r} with the task {name}.")
+def _enqueue_eager(alias: str, given: Any) -> str:
+    """An eager task has no message. Store its call instead, if JSON would not change that."""
+    known, task_id = given.app.tasks.get(given.task), given.id or str(uuid4())
+    serializer = given.options.get("serializer") or getattr(known, "serializer", "json")
+    if not given.subtask_type:  # An eager chain would give this id to each of its tasks.
+        given.set(task_id=task_id)
+    if given.subtask_type or serializer != "json":
+        transaction.on_commit(given.apply_async, using=alias)
+    else:
+        payload = messages.dump_call(given.app.main, bool(known), given)
+        rows.store(alias, messages.CALL, given.task, payload, given.apply_async, runs_here=True)
+    return task_id
 
 
-def _publish(app: Any, message: Any) -> None:
-    app.set_current()  # For the courier's thread only. A group's members go by the current app.
-    signature(message, app=app).apply_async()
+def send(row: Any, payload: bytes, brokers: dict[Any, Broker]) -> None:
+    """Publish a stored message. ``brokers`` keeps the connections for the messages that follow."""
+    message = messages.load(payload)
+    apps = _apps_named(message.app)
+    brokers.update({app: Broker(app, PATIENCE) for app in apps if app not in brokers})
+    same = [app for app in apps if brokers[app].address == message.broker]
+    # The broker may have moved since. Follow it only if the app's name leaves no doubt.
+    if not same and (len(apps) > 1 or not message.app):
+        raise LookupError(f"This process has no Celery app for the broker {message.broker}.")
+    if expiration := message.options.get("expiration"):  # The broker counts from now.
+        age = int((timezone.now() - row.created_at).total_seconds())
+        message.options["expiration"] = max(expiration - age, 0)
+    brokers[app := (same or apps)[0]].publish(app, message)
 
 
-def with_ids(given: Any, *path: object) -> Any:
-    """A copy of a signature, or of a list of them, with ids that follow from ``path``."""
-    if not isinstance(given, dict):
-        return given and [with_ids(each, *path, place) for place, each in enumerate(given)]
-    if given["task"] == "celery.chunks":  # It would make up its tasks' ids each time.
-        given = (
-            chunks(**given["kwargs"], app=getattr(given, "app", None))
-            .group()
-            .set(**given["options"])
-        )
-    options, kwargs = dict(given.get("options") or {}), dict(given.get("kwargs") or {})
-    for name in options.keys() & {"link", "link_error"}:
-        options[name] = with_ids(options[name], *path, name)
-    if given["task"] in MAPS:
-        kwargs["it"] = list(kwargs["it"])  # It may be a generator.
-    if given.get("subtask_type") in CANVASES:
-        for name in kwargs.keys() & {"tasks", "header", "body"}:
-            kwargs[name] = with_ids(kwargs[name], *path, name)
-    if given.get("subtask_type") not in ("chain", "chord"):  # Those go by their last task's id.
-        options.setdefault("task_id", str(uuid_of("task", *path, given["task"])))
-    copy = {**given, "options": options, "kwargs": kwargs}
-    is_bound = isinstance(given, Signature) and given.get("subtask_type") not in CANVASES
-    return signature(copy, app=given.app) if is_bound else copy
-
-
-def _members(message: Any) -> list[Any]:
-    """The signatures of a chain, of a group, or of a chord's header."""
-    if message.get("subtask_type") not in CANVASES:
-        return []
-    members = message["kwargs"].get("header") or message["kwargs"].get("tasks") or []
-    return members if isinstance(members, list) else [members]
-
-
-def _sent_first(message: Any) -> Iterator[Any]:
-    yield message
-    for member in _members(message)[: 1 if message.get("subtask_type") == "chain" else None]:
-        yield from _sent_first(member)
-
-
-def _count_from_now(options: dict[str, Any], app: Any) -> None:
-    for relative, absolute in (("countdown", "eta"), ("expires", "expires")):
-        if isinstance(options.get(relative), int | float):
-            options[absolute] = app.now() + timedelta(seconds=options.pop(relative))
-
-
-def _result_id(message: Any) -> str:
-    if "task_id" in message["options"]:
-        return str(message["options"]["task_id"])
-    return _result_id(message["kwargs"].get("body") or _members(message)[-1])
-
-
-def _knows(app: Any, name: str) -> bool:
-    if name not in app.tasks:
+def call(alias: str, payload: bytes) -> None:
+    """Make a stored call. Its messages become rows, which are sent when the relay commits."""
+    name, is_known, stored = messages.load_call(payload)
+    app, previous = _apps_named(name)[0], compat.active_apps()[0]
+    if is_known and stored["task"] not in app.tasks:
         _import_tasks(app)
-    return name in app.tasks
+        if stored["task"] not in app.tasks:  # By its name alone, it would lose its own queue.
+            raise LookupError(f"The Celery app {name!r} has no task {stored['task']}.")
+    app.set_current()  # A group's members go by the current app.
+    try:
+        with rows.holding_in(alias):
+            signature(stored, app=app).apply_async()
+    finally:
+        previous.set_current()
+
+
+def _apps_named(name: str | None) -> list[Any]:
+    if apps := list(dict.fromkeys(app for app in compat.active_apps() if app.main == name)):
+        return apps
+    raise LookupError(f"This process has no Celery app {name!r}.")
 
 
 @cache

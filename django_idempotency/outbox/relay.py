@@ -7,19 +7,22 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from django_idempotency import compat
 from django_idempotency.core.reports import logger
 from django_idempotency.core.upkeep import on_each_database
-from django_idempotency.databases import Table, message_model
-from django_idempotency.outbox.sending import send
+from django_idempotency.databases import Table, message_model, table_for
+from django_idempotency.formats import encryption
+from django_idempotency.outbox import for_django, rows
 
 BATCH = 100
-# All in seconds. A batch is a transaction, and on SQLite other writers wait five seconds for it.
-BATCH_TIME, PATIENCE = 0.5, 4
-# A queue whose failures have taken this long is down. Its other messages wait for the next run.
-MOST_WASTED = 10
+# All in seconds. A batch is a transaction, and on SQLite other writers wait for it.
+BATCH_TIME = 0.5
+# A destination whose failures have taken this long is passed over for the rest of the run.
+MOST_WASTED = 1
 LONGEST_BACKOFF = 300
 
 
@@ -37,29 +40,70 @@ def relay(seconds: float | None = None) -> Relayed:
 
 def send_now(messages: QuerySet[Any]) -> int:
     """Send these messages whether or not they are due, and return how many were sent."""
-    return sum(send(each, messages.db, lambda: PATIENCE) for each in messages.defer(None))
+    ids, table = list(messages.values_list("id", flat=True)), table_for(messages.db)
+    _outbox(table).filter(id__in=ids).update(next_attempt_at=timezone.now())
+    return _send_due(table, _outbox(table).filter(id__in=ids), math.inf)
 
 
 def _relay(end: float, table: Table) -> Relayed:
-    alias = table.connection.alias
-    messages = message_model()._base_manager.using(alias)
-    due = messages.filter(next_attempt_at__lte=timezone.now()).order_by("next_attempt_at")
-    sent, wasted, is_done = 0, defaultdict[str, float](float), False
-    while not is_done and time.monotonic() < end:
-        down = [queue for queue, seconds in wasted.items() if seconds > MOST_WASTED]
-        # The row locks keep a second relay off these messages, and end if this one dies.
-        with table.locking(due.exclude(queue__in=down), BATCH) as batch:
-            is_done, deadline = not batch, time.monotonic() + BATCH_TIME
-            for message in batch:
-                started = time.monotonic()
-                backoff = min(2 ** (message.attempts + 1), LONGEST_BACKOFF)
-                later = timezone.now() + timedelta(seconds=backoff)
-                if send(message, alias, lambda: PATIENCE, next_attempt_at=later):
-                    sent += 1
-                else:
-                    wasted[message.queue] += time.monotonic() - started
-                if time.monotonic() > deadline:
-                    break
-    if waiting := messages.count():
+    if not _outbox(table).exists():
+        return Relayed(0, 0)
+    sent, alias = _send_due(table, _outbox(table), end), table.connection.alias
+    if waiting := _outbox(table).count():
         logger.warning("%d message(s) waiting in the outbox of the database %r.", waiting, alias)
     return Relayed(sent, waiting)
+
+
+def _send_due(table: Table, messages: QuerySet[Any], end: float) -> int:
+    due = messages.filter(next_attempt_at__lte=timezone.now()).order_by("next_attempt_at")
+    alias, rest, total = table.connection.alias, due, 0
+    wasted, brokers = defaultdict[str, float](float), dict[Any, Any]()
+    try:
+        while time.monotonic() < end:
+            down = [queue for queue, seconds in wasted.items() if seconds > MOST_WASTED]
+            # The row locks keep a second relay off these messages, and end if this one dies.
+            with table.locking(rest.exclude(queue__in=down), BATCH) as batch:
+                sent, deadline = [], time.monotonic() + BATCH_TIME
+                for row in batch:
+                    started = time.monotonic()
+                    if _attempt(alias, row, brokers, is_quiet=row.queue in wasted):
+                        sent.append(row.id)
+                    else:
+                        wasted[row.queue] += time.monotonic() - started
+                    if time.monotonic() > deadline:
+                        break
+                if sent:
+                    total += compat.django.delete_rows(_outbox(table).filter(id__in=sent))
+            if not batch:
+                break
+            rest = due.filter(next_attempt_at__gte=row.next_attempt_at)  # Do not scan again.
+    finally:
+        for broker in brokers.values():
+            broker.close()
+    return total
+
+
+def _attempt(alias: str, row: Any, brokers: dict[Any, Any], is_quiet: bool) -> bool:
+    later = timezone.now() + timedelta(seconds=min(2 ** (row.attempts + 1), LONGEST_BACKOFF))
+    send, log = partial(_send, alias, row, brokers), logger.debug if is_quiet else logger.exception
+    return rows.attempt(alias, row, send, log, next_attempt_at=later)
+
+
+def _send(alias: str, row: Any, brokers: dict[Any, Any]) -> None:
+    payload = encryption.unseal(row.payload, row.id.bytes)
+    if row.queue == for_django.QUEUE:
+        with transaction.atomic(using=alias):  # If a query of its fails, the batch must go on.
+            return for_django.send(payload)
+    from django_idempotency.outbox import for_celery  # Celery is optional.
+
+    if row.queue.startswith("celery:"):
+        for_celery.send(row, payload, brokers)
+    elif row.queue == "celery":
+        with transaction.atomic(using=alias):
+            for_celery.call(alias, payload)
+    else:
+        raise LookupError(f"The queue {row.queue!r} is unknown. A later release may have used it.")
+
+
+def _outbox(table: Table) -> QuerySet[Any]:
+    return message_model()._base_manager.using(table.connection.alias)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from enum import Enum
+from functools import partial, wraps
 from itertools import count
 from typing import Any, NoReturn
 from uuid import uuid4
@@ -17,11 +18,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django_idempotency.calls.guard import GuardedCall
 from django_idempotency.exceptions import IdempotencyError, KeyInFlight
 from django_idempotency.formats.digests import uuid_of
-from django_idempotency.outbox.for_celery import MAPS
-from django_idempotency.tasks.canvas import fix_ids, stop_counting
+from django_idempotency.tasks.canvas import MAPS, fix_ids, stop_counting
 
 # How long a delivery that finds its key in flight stays away, in seconds.
 COME_BACK_AFTER = 2
+
+# How far a delivery has got. Its request's "idempotency" is None until it begins, then one of
+# these, and in the end perhaps the Retry that the task has sent or the error of the claim.
+Stage = Enum("Stage", "CLAIM WORK")
 
 
 class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
@@ -31,6 +35,8 @@ class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
     """
 
     idempotency: dict[str, Any] = {}
+    # Running it again is harmless, so have the broker deliver it again if its worker is killed.
+    acks_late = reject_on_worker_lost = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,18 +44,12 @@ class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
         if iscoroutinefunction(self.run):
             raise ImproperlyConfigured(f"Celery does not await {name}. Make it a plain function.")
         self._guarded = GuardedCall(self.run, name, self.idempotency)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # For autoretry_for, Celery moves run() to _orig_run, and calls that from a new run() that
-        # retries. Claim the key between the two, so that a failed claim or commit is retried too.
-        super().__setattr__(name, partial(self._attempt, value) if name == "_orig_run" else value)
+        # autoretry_for goes around run(), and so retries a failed claim or commit too.
+        vars(self)["run"] = wraps(self.run)(partial(self._attempt, self.run))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_new_delivery():
-            fix_ids(self.request)
-            run = self.run if hasattr(self, "_orig_run") else partial(self._attempt, self.run)
-            with _coming_back(self):
-                return run(*args, **kwargs)
+            return self.run(*args, **kwargs)
         call = partial(super().__call__, *args, **kwargs)
         caller = self.app.current_task
         if caller and caller.name in MAPS and not caller.request.called_directly:
@@ -64,49 +64,51 @@ class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
         return self._guarded.run(call, args, kwargs, str(uuid4()))
 
     def retry(self, *args: Any, **kwargs: Any) -> Any:
-        if error := vars(self.request).get("idempotency_error"):
-            raise error  # The attempt is over, so this is autoretry_for asking.
+        if isinstance(stage := self.request.get("idempotency"), IdempotencyError):
+            raise stage  # The attempt is over, so this is autoretry_for asking.
         try:
             retry = super().retry(*args, **kwargs)
         except Retry as raised:
-            vars(self.request)["idempotency_retry"] = raised
+            self.request.update(idempotency=raised)
             raise
-        vars(self.request)["idempotency_retry"] = retry
+        self.request.update(idempotency=retry)
         return retry
 
     def replace(self, sig: Any) -> NoReturn:
         raise ImproperlyConfigured(
             f"replace() ends {self.name} by raising, which would roll back its writes while the "
-            "replacement went on. Send the next task with outbox.enqueue(), or use a chain."
+            "replacement went on. Send the next task with delay(), or use a chain."
         )
 
     def _is_new_delivery(self) -> bool:
-        return not (self.request.called_directly or vars(self.request).get("idempotency_entered"))
+        return not self.request.called_directly and self.request.get("idempotency") is None
 
     def _attempt(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_new_delivery():  # A direct call, for which __call__ has claimed a key.
             return run(*args, **kwargs)
-        state = vars(self.request)
-        state["idempotency_entered"] = True
+        request: Any = self.request
+        request.idempotency = Stage.CLAIM
+        fix_ids(request)
 
         def call() -> Any:
-            state["idempotency_running"] = True
+            request.idempotency = Stage.WORK
             value = run(*args, **kwargs)
-            state["idempotency_running"] = False
             # A retry is on its way although the task returned. It must find the key free.
-            if retry := state.get("idempotency_retry"):
-                raise retry
+            if isinstance(request.idempotency, Retry):
+                raise request.idempotency
+            request.idempotency = Stage.CLAIM
             return value
 
-        on_replay = partial(stop_counting, self, self.request)
-        try:
-            return self._guarded.run(call, args, kwargs, self.request.id, on_replay=on_replay)
-        except IdempotencyError as error:
-            # Keep the claim's errors from autoretry_for. KeyInFlight comes back by itself, and
-            # the rest are final.
-            if not state.get("idempotency_running"):
-                state["idempotency_error"] = error
-            raise
+        on_replay = partial(stop_counting, self, request)
+        with _coming_back(self):
+            try:
+                return self._guarded.run(call, args, kwargs, request.id, on_replay=on_replay)
+            except IdempotencyError as error:
+                # Keep the claim's errors from autoretry_for. KeyInFlight comes back by itself,
+                # and the rest are final.
+                if request.idempotency is Stage.CLAIM:
+                    request.idempotency = error
+                raise
 
     def _map_item(self, caller: Any, call: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         """An item of ``map()``, ``starmap()`` or ``chunks()`` is known by its place in the list."""
@@ -141,7 +143,22 @@ def _coming_back(task: Any) -> Iterator[None]:
 
 @worker_init.connect
 def _refuse_unguarded_tasks(sender: Any, **kwargs: object) -> None:
+    # Celery would log any exception but SystemExit, and start the worker all the same.
+    # app.Task is a class that Celery makes on top of the app's own.
+    own = [each for each in sender.app.Task.__mro__[1:] if not issubclass(IdempotentTask, each)]
     for name, task in sender.app.tasks.items():
-        if hasattr(task, "idempotency") and not isinstance(task, IdempotentTask):
-            # Celery would log any other exception, and start the worker all the same.
+        if isinstance(task, IdempotentTask):
+            _require_classes(name, type(task).__mro__, own)
+        elif hasattr(task, "idempotency"):
             raise SystemExit(f"{name} has idempotency options: give it base=IdempotentTask too.")
+
+
+def _require_classes(name: str, bases: tuple[type, ...], own: list[type]) -> None:
+    """``base=`` replaces the app's task class, which may be what picks the task's tenant."""
+    for cls in own:
+        # IdempotentTask would pass over the __call__ of a class that comes after it.
+        if cls not in (bases[: bases.index(IdempotentTask)] if "__call__" in vars(cls) else bases):
+            raise SystemExit(
+                f"{name} would run without the app's task class. Define "
+                f"class Base({own[0].__name__}, IdempotentTask), and give the task base=Base."
+            )

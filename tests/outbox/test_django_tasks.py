@@ -1,17 +1,19 @@
-"""The outbox and the early-task warning, with ``django.tasks``."""
+"""The outbox with ``django.tasks``."""
 
 from datetime import UTC, datetime
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.http import HttpResponse
 from django.tasks import default_task_backend, task
+from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.backends.dummy import DummyBackend
 
 from django_idempotency import idempotent, once
-from django_idempotency.exceptions import UnsupportedValue
+from django_idempotency.exceptions import OperationError, UnsupportedValue
 from django_idempotency.models import OutboxMessage
-from django_idempotency.outbox import enqueue
+from django_idempotency.outbox import enqueue, immediately
 from django_idempotency.outbox.relay import relay
 from tests.factories import PaymentFactory
 from tests.testapp.api import payments
@@ -27,6 +29,18 @@ class Fussy(DummyBackend):
     def enqueue(self, task, args, kwargs):
         Payment.objects.create(amount=args[0])
         return super().enqueue(task, args, kwargs)
+
+
+class Publishing(BaseTaskBackend):
+    def __init__(self, alias, params):
+        super().__init__(alias, params)
+        self.published = []
+
+    def enqueue(self, task, args, kwargs):
+        self.published.append(list(args))
+
+    async def aenqueue(self, task, args, kwargs):
+        self.enqueue(task, args, kwargs)
 
 
 @task
@@ -77,6 +91,26 @@ def test_wrong_arguments_are_refused_at_once():
             enqueue(receipt, *args)
 
 
-def test_a_task_sent_before_the_commit_is_logged(serve, use, caplog):
+@pytest.mark.parametrize("how", ["enqueue", "aenqueue"])
+def test_an_operation_may_not_publish_before_its_commit(serve, use, how):
+    def view(request):
+        send(1)
+        return HttpResponse()
+
+    async def send_async(number):
+        await receipt.aenqueue(number)
+
+    send = receipt.enqueue if how == "enqueue" else async_to_sync(send_async)
+    use(f"{__name__}.Publishing")
+    with pytest.raises(OperationError, match=r"outbox\.enqueue\("):
+        serve(idempotent(view)).send()
+    assert default_task_backend.published == []
+    serve(idempotent(view)).send(key=None)
+    serve(idempotent(immediately()(view))).send()
+    serve(idempotent(lambda request: enqueue(receipt, 2) or HttpResponse())).send(key="other")
+    assert default_task_backend.published == [[1], [1], [2]]
+
+
+def test_a_back_end_that_cannot_be_early_is_left_alone(serve, use):
     serve(idempotent(lambda request: receipt.enqueue(1) and HttpResponse())).send()
-    assert f"sent the task {__name__}.receipt before its commit" in caplog.text
+    assert len(default_task_backend.results) == 1

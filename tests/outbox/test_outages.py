@@ -73,7 +73,7 @@ def test_a_frozen_broker_does_not_hold_the_response(stage):
     stage.broker.process.popen.send_signal(signal.SIGSTOP)
     try:
         response = post(stage, "frozen")  # It is thawed only after the answer.
-        assert waiting(stage) == ["TimeoutError: The broker has not answered."] * 3
+        assert ["Timeout" in error for error in waiting(stage)] == [True] * 3
     finally:
         stage.broker.process.popen.send_signal(signal.SIGCONT)
     assert "Sent 3 " in stage.site.manage("idempotency_relay")

@@ -1,16 +1,15 @@
-"""The outbox, over Celery's in-memory broker. A real one is in test_outages.py."""
+"""The outbox, over Celery's in-memory broker. Real ones are in test_brokers.py."""
 
 import base64
+import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from io import StringIO
-from threading import Event
-from uuid import uuid4
 
 import pytest
 import time_machine
+from amqp.exceptions import MessageNacked
 from celery import Celery, chord, current_app, group
-from celery.signals import before_task_publish
 from django.core.management import call_command
 from django.db import transaction
 from django.http import HttpResponse
@@ -18,54 +17,15 @@ from django.http import HttpResponse
 from django_idempotency import current_operation, idempotent, once
 from django_idempotency.exceptions import UnsupportedValue
 from django_idempotency.models import IdempotencyKey, OutboxMessage
-from django_idempotency.outbox import courier, enqueue, sending
-from django_idempotency.outbox import relay as relaying
-from django_idempotency.outbox.relay import relay
+from django_idempotency.outbox import enqueue
+from django_idempotency.outbox.relay import relay, send_now
 from django_idempotency.recovery import recover
-from django_idempotency.tasks import IdempotentTask, relay_outbox
+from django_idempotency.tasks import IdempotentTask, purge_expired_keys, relay_outbox
 from tests.factories import PaymentFactory
-from tests.support.processes import wait_until
 from tests.testapp.api import payments
 
 APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django_idempotency", "tests.testapp"]
 pytestmark = pytest.mark.django_db(transaction=True, databases="__all__", available_apps=APPS)
-
-
-class Broker:
-    """What has been published, and a way to turn messages away."""
-
-    def __init__(self, app):
-        self.app, self.sent, self.is_down, self.hook = app, [], False, len
-
-    def task_class(broker):
-        class Task(broker.app.Task):
-            def apply_async(self, args=None, *rest, **options):
-                broker.hook(args)
-                if broker.is_down:
-                    raise ConnectionError("The broker is down.")
-                return super().apply_async(args, *rest, **options)
-
-        return Task
-
-    def note(self, headers, body, routing_key, **kwargs):
-        self.sent.append(headers | {"args": body[0], "kwargs": body[1], "queue": routing_key})
-
-
-@pytest.fixture
-def broker():
-    options = {"broker": "memory://", "backend": "cache+memory://", "fixups": []}
-    with Celery(uuid4().hex, set_as_current=False, **options) as app:
-        app.conf.task_routes = {"receipt": {"queue": "mail"}}
-        broker = Broker(app)
-
-        @app.task(name="receipt", base=broker.task_class(), shared=False)
-        def receipt(payment_id, note=None): ...
-
-        broker.receipt = receipt
-        before_task_publish.connect(broker.note)
-        yield broker
-        courier.courier()._down_until = 0
-        before_task_publish.disconnect(broker.note)
 
 
 def waiting(alias="default"):
@@ -74,7 +34,7 @@ def waiting(alias="default"):
 
 @pytest.mark.parametrize("key", ["k", None])
 @pytest.mark.parametrize("atomic", [False, True])
-def test_a_message_is_sent_after_the_commit_and_not_on_a_replay(serve, broker, key, atomic, caplog):
+def test_a_message_is_sent_after_the_commit_and_not_on_a_replay(serve, broker, key, atomic):
     def view(request):
         ids.append(enqueue(broker.receipt, PaymentFactory().amount, note=Decimal("1.50")))
         assert len(broker.sent) == len(ids) - bool(key or atomic)
@@ -83,7 +43,7 @@ def test_a_message_is_sent_after_the_commit_and_not_on_a_replay(serve, broker, k
     ids, api = [], serve(idempotent(transaction.atomic(view) if atomic else view))
     api.send(key=key), api.send(key=key)
     assert [each["id"] for each in broker.sent] == ids
-    assert (len(ids), waiting(), "sent the task" in caplog.text) == (payments(), 0, False)
+    assert (len(ids), waiting()) == (payments(), 0)
     first = broker.sent[0]
     assert (first["args"], first["kwargs"]) == ([100], {"note": Decimal("1.50")})
     assert first["queue"] == "mail"
@@ -138,50 +98,48 @@ def test_a_failure_is_logged_and_left_to_the_relay(serve, broker, caplog):
     )
     assert api.send().status_code == 200
     assert "Could not send receipt" in caplog.text
-    assert OutboxMessage.objects.get().last_error == "ConnectionError: The broker is down."
+    assert OutboxMessage.objects.get().last_error.endswith("ConnectionError: The broker is down.")
     broker.is_down = False
     call_command("idempotency_relay", stdout=(output := StringIO()))
     assert output.getvalue() == "Sent 1 message(s). 0 still waiting.\n"
     assert ([each["id"] for each in broker.sent], relay_outbox()) == (ids, 0)
 
 
-def test_a_frozen_broker_holds_the_caller_for_one_wait_only(broker, monkeypatch):
-    monkeypatch.setattr(sending, "PATIENCE", 0.05)
-    thawed, tried = Event(), []
-    broker.hook = lambda args: (tried.append(args), thawed.wait(60))
-    with transaction.atomic():
-        ids = {enqueue(broker.receipt, number) for number in range(3)}
-    assert (tried, waiting()) == ([[0]], 3)
-    thawed.set()
-    assert relay() == (3, 0)
-    assert {each["id"] for each in broker.sent} == ids
-
-
-def test_a_broker_that_fails_slowly_is_tried_for_one_message_only(broker, monkeypatch):
-    monkeypatch.setattr(courier, "SLOW", 0)
+def test_a_broker_that_fails_slowly_is_tried_for_one_message_only(broker):
     broker.is_down, tried = True, []
-    broker.hook = tried.append
+    broker.hook = lambda args: (tried.append(args), time.sleep(0.5))
     with transaction.atomic():
         for number in range(3):
             enqueue(broker.receipt, number)
     assert (tried, waiting()) == ([[0]], 3)
 
 
-def test_a_send_that_hangs_does_not_block_the_others(broker, monkeypatch):
-    broker.is_down, ended = True, Event()
-    enqueue(broker.receipt, "hangs"), enqueue(broker.receipt, "fine")
-    broker.is_down, broker.hook = False, lambda args: args == ["hangs"] and ended.wait(60)
-    monkeypatch.setattr(relaying, "PATIENCE", 1)
-    monkeypatch.setattr(courier, "STUCK", 0.01)
-    assert (relay(), broker.sent[0]["args"]) == ((1, 1), ["fine"])
-    ended.set()
-    wait_until(lambda: len(broker.sent) == 2, "the stuck send")
+def test_the_relay_stops_in_time_and_asks_little_when_idle(broker, django_assert_max_num_queries):
+    with django_assert_max_num_queries(3):
+        assert relay() == (0, 0)
+    broker.is_down = True
+    enqueue(broker.receipt, 1), enqueue(broker.receipt, 2)
+    broker.is_down = False
+    assert relay(seconds=0) == (0, 2)
+    OutboxMessage.objects.update(next_attempt_at=datetime(2100, 1, 1, tzinfo=UTC))
+    chosen = OutboxMessage.objects.filter(id=OutboxMessage.objects.first().id).defer("payload")
+    assert (send_now(chosen), relay(), len(broker.sent)) == (1, (0, 1), 1)
+
+
+@pytest.mark.parametrize("how", ["command", "task"])
+def test_the_purge_sends_what_was_left(broker, how):
+    broker.is_down = True
+    enqueue(broker.receipt, 1)
+    broker.is_down = False
+    call_command("idempotency_purge", verbosity=0) if how == "command" else purge_expired_keys()
+    assert (len(broker.sent), waiting()) == (1, 0)
 
 
 def test_the_relay_backs_off_and_one_message_does_not_block_the_others(broker):
     def refuse_the_first(args):
         tried.append(args)
-        assert args != [0]
+        if args == [0]:
+            raise MessageNacked
 
     broker.is_down, tried = True, []
     for number in range(3):
@@ -214,36 +172,57 @@ def test_a_countdown_counts_from_enqueue_and_the_signature_is_left_as_it_was(bro
     assert {each["id"] for each in broker.sent} == ids
     assert (len(ids), signature.options) == (2, {"countdown": 60, "expires": 600})
     times = broker.sent[0]["eta"], broker.sent[0]["expires"]
+    assert broker.sent[0]["expiration"] == "555000"
     assert times == ("2030-01-01T00:01:00+00:00", "2030-01-01T00:10:00+00:00")
 
 
 @pytest.mark.parametrize(
     "make",
     [
-        lambda task: task.si(1).set(task_id="mine"),
         lambda task: task.si(1) | task.si(2),
         lambda task: group(task.si(number) for number in range(2)),
         lambda task: chord([task.si(1), task.si(2)], task.si(3)),
-        lambda task: task.chunks(([number] for number in range(3)), 2),
-        lambda task: task.map(number for number in range(2)),
+        lambda task: task.chunks([[0], [1], [2]], 2),
+        lambda task: task.map([0, 1]),
     ],
-    ids=["own id", "chain", "group", "chord", "chunks", "map"],
+    ids=["chain", "group", "chord", "chunks", "map"],
 )
-def test_a_message_that_is_sent_twice_takes_effect_once(broker, make, request):
+@pytest.mark.parametrize("is_eager", [False, True])
+def test_a_canvas_follows_the_commit(broker, make, is_eager, request):
     @broker.app.task(base=IdempotentTask, shared=False)
     def pay(amount):
         return PaymentFactory(amount=amount).pk
 
-    broker.app.conf.task_always_eager = True
+    broker.app.conf.task_always_eager = is_eager
     request.addfinalizer(current_app._get_current_object().set_current)
     broker.app.set_current()
+    make(pay).apply_async()
+    plain = payments(), len(broker.sent)
     with transaction.atomic():
         assert enqueue(make(pay))
+        assert (payments(), len(broker.sent)) == plain
+    assert (payments(), len(broker.sent), waiting()) == (2 * plain[0], 2 * plain[1], 0)
+
+
+@pytest.mark.parametrize("is_eager", [False, True])
+def test_a_message_that_is_sent_twice_has_one_task_id(broker, is_eager):
+    @broker.app.task(bind=True, shared=False)
+    def note(self, number):
+        broker.sent.append({"id": self.request.id})
+
+    broker.app.conf.task_always_eager = is_eager
+    with transaction.atomic():
+        task_id = enqueue(note, 1)
         message = OutboxMessage.objects.get()
-    once_through = payments()
     message.save()  # As if the process had died before it could delete the row.
-    assert (relay(), payments()) == ((1, 0), once_through)
-    assert once_through == {"own id": 1, "chord": 3, "chunks": 3}.get(request.node.callspec.id, 2)
+    assert (relay(), [each["id"] for each in broker.sent]) == ((1, 0), [task_id] * 2)
+
+
+def test_a_message_that_the_relay_got_to_first_is_not_sent_again(broker):
+    with transaction.atomic():
+        transaction.on_commit(relay)
+        enqueue(broker.receipt, 1)
+    assert len(broker.sent) == 1
 
 
 def test_arguments_are_encrypted_and_a_lost_key_loses_no_message(broker, settings):
@@ -258,12 +237,39 @@ def test_arguments_are_encrypted_and_a_lost_key_loses_no_message(broker, setting
         assert (relay(), broker.sent[0]["args"]) == ((1, 0), ["secret"])
 
 
-def test_a_task_that_has_been_removed_is_kept_and_not_sent(broker):
+def test_the_relay_needs_the_right_app_but_not_the_task(broker):
     broker.is_down = True
     enqueue(broker.receipt, 1)
-    broker.app.tasks.unregister("receipt")
+    broker.is_down, name, broker.app.main = False, broker.app.main, "renamed"
     assert relay() == (0, 1)
-    assert "with the task receipt" in OutboxMessage.objects.get().last_error
+    assert f"no Celery app {name!r}" in OutboxMessage.objects.get().last_error
+    broker.app.main = name
+    broker.app.tasks.unregister("receipt")
+    assert (send_now(OutboxMessage.objects.all()), broker.sent[0]["queue"]) == (1, "mail")
+
+
+def test_a_message_is_not_sent_to_the_broker_of_another_app_with_no_name(broker):
+    with Celery(broker="memory://theirs", set_as_current=False, fixups=[]) as app:
+        broker.is_down = True
+        enqueue(app.signature("notify"))
+        broker.is_down, app.conf.broker_url = False, "memory://ours"
+        assert relay() == (0, 1)
+        assert "theirs" in OutboxMessage.objects.get().last_error
+
+
+@pytest.mark.parametrize("serializer", ["json", "pickle"])
+def test_an_eager_task_runs_after_the_commit_and_may_raise(broker, serializer):
+    @broker.app.task(shared=False, serializer=serializer)
+    def fail(value):
+        raise LookupError(value)
+
+    broker.app.conf.update(task_always_eager=True, task_eager_propagates=True)
+    with pytest.raises(LookupError) as raised, transaction.atomic():
+        enqueue(fail, {7: (1, PaymentFactory().amount)})
+    expected = {7: (1, 100)} if serializer == "pickle" else {"7": [1, 100]}
+    assert (raised.value.args, payments(), waiting()) == ((expected,), 1, 0)
+    broker.app.conf.task_eager_propagates = False
+    assert enqueue(fail, 1)
 
 
 def test_a_signature_may_name_another_services_task(broker):

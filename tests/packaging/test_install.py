@@ -122,7 +122,16 @@ for module in pkgutil.walk_packages(django_idempotency.__path__, "django_idempot
 """
     needy = run(from_wheel / "python", "-c", script, cwd=tmp_path).split()
 
-    assert needy == ["drf", "messages.for_celery", "openapi", "tasks"]
+    assert needy == [
+        "compat.celery",
+        "drf",
+        "formats.messages",
+        "openapi",
+        "outbox.brokers",
+        "outbox.for_celery",
+        "outbox.interception",
+        "tasks",
+    ]
 
 
 def test_the_probe_is_installed_and_needs_no_settings(from_wheel, tmp_path):

@@ -19,6 +19,7 @@ __all__ = [
     "pgbouncer",
     "postgresql",
     "postgresql_replica",
+    "rabbitmq",
     "redis",
 ]
 
@@ -136,6 +137,10 @@ class Redis(Server):
     url_template = "redis://127.0.0.1:{port}/0"
 
 
+class RabbitMQ(Server):
+    url_template = "amqp://guest:guest@127.0.0.1:{port}//"
+
+
 def postgresql_program(name):
     # Beside initdb, so that all are of one version.
     return program("initdb").resolve().with_name(name)
@@ -226,8 +231,40 @@ def mysql(*options, needs_mysqlclient=True):
 
 
 @contextmanager
-def redis():
+def redis(*options):
     binary = program("redis-server")
     with Redis.temporary() as server:
-        server.start(binary, "--bind", "127.0.0.1", "--port", server.port, "--save", "")
+        server.start(binary, "--bind", "127.0.0.1", "--port", server.port, "--save", "", *options)
+        yield server
+
+
+@contextmanager
+def rabbitmq():
+    # The program on Debian's PATH is a wrapper that switches to the machine's own installation.
+    binary, epmd = Path("/usr/lib/rabbitmq/bin/rabbitmq-server"), program("epmd")
+    if not binary.exists():
+        raise Unavailable("rabbitmq-server is not installed")
+    with Server.temporary() as names, RabbitMQ.temporary() as server:
+        # Erlang would otherwise start a name server that listens everywhere, and leave it running.
+        names.start(epmd, "-address", "127.0.0.1", "-port", names.port)
+        settings = {
+            "NODENAME": f"test{server.port}@localhost",
+            "NODE_IP_ADDRESS": "127.0.0.1",
+            "NODE_PORT": server.port,
+            "DIST_PORT": free_port(),
+            "MNESIA_BASE": server.data,
+            "LOG_BASE": server.directory,
+            "CONFIG_FILE": server.directory / "none",
+            "CONF_ENV_FILE": server.directory / "none",
+            "ENABLED_PLUGINS_FILE": server.directory / "plugins",
+        }
+        server.options["env"] = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(server.directory),
+            "LANG": "C.UTF-8",
+            "ERL_EPMD_PORT": str(names.port),
+            "ERL_FLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none",
+            **{f"RABBITMQ_{name}": str(value) for name, value in settings.items()},
+        }
+        server.start(binary)
         yield server

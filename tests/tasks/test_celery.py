@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 
-from django_idempotency.outbox.for_celery import with_ids
+from django_idempotency.tasks.canvas import with_ids
 from tests.support import servers
 from tests.support.deployment.queues import Queue
 from tests.support.deployment.sites import Site

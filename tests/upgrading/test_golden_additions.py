@@ -17,9 +17,9 @@ from django_idempotency import current_operation, idempotent
 from django_idempotency.http.scopes import caller_of
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.options import get_settings
-from django_idempotency.outbox.for_celery import with_ids
 from django_idempotency.outbox.relay import relay
 from django_idempotency.recovery import recover
+from django_idempotency.tasks.canvas import with_ids
 from tests.testapp.api import is_replay
 
 pytestmark = pytest.mark.django_db(databases="__all__")

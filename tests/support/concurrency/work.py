@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from asgiref.sync import sync_to_async
 from celery import Celery
-from celery.signals import after_task_publish
 from django.db import Error, connection, transaction
+from kombu.transport import memory
 
 from django_idempotency import current_operation, once
 from django_idempotency.tasks import IdempotentTask
@@ -19,6 +19,7 @@ from tests.support.concurrency.workers import die
 from tests.testapp.models import Payment
 
 celery = Celery("proof", set_as_current=False, broker="memory://", fixups=[])
+celery.conf.broker_transport = f"{__name__}:NotingTransport"
 
 
 class Attempt(NamedTuple):
@@ -70,9 +71,11 @@ def _charge(attempt, provider_key):
 def receipt(key): ...
 
 
-@after_task_publish.connect(sender="receipt")
-def _note_receipt(headers, body, **kwargs):
-    stage.mark(f"{body[0][0]} sent", headers["id"])
+class NotingTransport(memory.Transport):
+    class Channel(memory.Channel):
+        def _put(self, queue, message, **kwargs):
+            [key], _, _ = self.message_to_python(message).decode()
+            stage.mark(f"{key} sent", message["headers"]["id"])
 
 
 def _enqueue(attempt):

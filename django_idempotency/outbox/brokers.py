@@ -1,0 +1,120 @@
+"""Publishing a stored message, on connections of our own: with confirms, and with time limits."""
+
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+from amqp.exceptions import ChannelError, MessageNacked
+from kombu import Producer
+from kombu.utils.url import maybe_sanitize_url
+
+from django_idempotency.compat import celery as compat
+from django_idempotency.formats.messages import Message, load_declared
+from django_idempotency.outbox.rows import holding_in
+
+# After a failure, do not try for this many times as long as it took. So a frozen broker costs a
+# response one wait, however many messages it has, and a quick refusal is soon forgotten.
+REST = 4
+
+
+class NotSent(Exception):
+    pass
+
+
+def address(connection: Any) -> str:
+    """Without its password. Connecting to RabbitMQ renames localhost, so that is done here too."""
+    urls = ";".join(map(str, map(maybe_sanitize_url, connection.alt))) or connection.as_uri()
+    return urls.replace("localhost", "127.0.0.1")
+
+
+class Broker:
+    """One app's broker. Threads share it, and each publish has a connection to itself."""
+
+    def __init__(self, app: Any, patience: float) -> None:
+        """``patience`` is how many seconds to wait for an answer."""
+        self.patience, self.unopened = patience, app.connection_for_write()
+        self.address = address(self.unopened)
+        self._idle: list[Any] = []
+        self._outage = 0.0, ""  # Until when it is taken to be down, and why.
+
+    def publish(self, app: Any, message: Message) -> None:
+        until, reason = self._outage
+        if (started := time.monotonic()) < until:
+            raise NotSent(reason)
+        server, target = "The result back end", message.options["routing_key"]
+        try:
+            self._start_chords(app, message.chords)
+            server = f"The broker {self.address}"
+            self._publish_or_reconnect(app, message)
+        except MessageNacked as error:
+            raise NotSent(f"{server} refused it. The queue {target!r} may be full.") from error
+        except ChannelError as error:
+            raise NotSent(f"{server} has nowhere to put a task for {target!r}: {error}") from error
+        except Exception as error:
+            now, reason = time.monotonic(), f"{server} failed: {type(error).__name__}: {error}"
+            self._outage = now + REST * (now - started), reason
+            raise NotSent(reason) from error
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                compat.hang_up(self._idle.pop().connection)
+
+    def _publish_or_reconnect(self, app: Any, message: Message) -> None:
+        started = time.monotonic()
+        try:
+            return self._publish(self._idle.pop(), message)
+        except IndexError:
+            pass
+        except MessageNacked:
+            raise
+        except Exception:
+            # The broker may have restarted, or lost the queue. A new connection declares it again.
+            self.close()
+            if time.monotonic() - started > self.patience / 4:
+                raise
+        self._publish(self._connect(app), message)
+
+    def _publish(self, producer: Any, message: Message) -> None:
+        options, connection = message.options, producer.connection
+        declare = [load_declared(each) for each in options["declare"]]
+        # RabbitMQ confirms a message that it had no queue for, unless the message is mandatory.
+        # Only a broadcast or an event, which declares no queue, may go unheard.
+        is_mandatory = any("exchange" in each for each in options["declare"])
+        try:
+            if options["exchange"] and connection.transport.driver_type == "redis":
+                # Redis may have lost its routing table, and would then drop the message.
+                producer.channel.state.clear()
+                connection.declared_entities.clear()
+            ours = {"declare": declare, "mandatory": is_mandatory}
+            producer.publish(message.body, **options | ours)
+        except BaseException as error:
+            if isinstance(error, MessageNacked):
+                self._idle.append(producer)
+            else:
+                compat.hang_up(connection)
+            raise
+        self._idle.append(producer)
+
+    def _connect(self, app: Any) -> Any:
+        hosts = len(self.unopened.alt) or 1
+        options: Any = {"confirm_publish": True, "max_retries": 0, "retry_on_timeout": False}
+        options |= {"socket_timeout": self.patience, "socket_connect_timeout": self.patience}
+        connection = app.connection_for_write(
+            connect_timeout=self.patience / hosts, transport_options=options
+        )
+        connection.ensure_connection(  # Each host of a failover list once, with no pause.
+            max_retries=hosts - 1, interval_start=0, interval_step=0, timeout=self.patience
+        )
+        compat.limit_waits(connection, self.patience)
+        return Producer(connection, auto_declare=False)
+
+    def _start_chords(self, app: Any, chords: list[Any]) -> None:
+        for group_id, value in chords:
+            backend = compat.impatient_redis_backend(app, self.patience)
+            with closing(backend.client.connection_pool), holding_in(None):
+                if isinstance(value, int):
+                    backend.set_chord_size(group_id, value)
+                else:
+                    key = backend.get_key_for_group(group_id)
+                    backend.set(key, backend.encode({"result": value}))

@@ -1,0 +1,334 @@
+"""Real Redis and real RabbitMQ: the tasks that were committed, against those that a worker ran."""
+
+import gc
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import count
+from types import SimpleNamespace
+from uuid import uuid4
+
+import pytest
+from celery import chord, group
+from celery.signals import before_task_publish
+from django.db import connection, transaction
+from kombu import Exchange
+from redis import Redis
+
+from django_idempotency import once
+from django_idempotency.models import OutboxMessage
+from django_idempotency.outbox import interception
+from django_idempotency.outbox.relay import relay, send_now
+from tests.outbox.links import link_to
+from tests.outbox.worker import make_app
+from tests.support import servers
+from tests.support.processes import Process, free_port
+from tests.testapp.fixtures import COMMITS
+
+pytestmark = [
+    COMMITS(databases="__all__"),
+    # kombu leaves the sockets of its pools, and of a result back end, to the garbage collector.
+    pytest.mark.filterwarnings("ignore::ResourceWarning"),
+]
+RABBITMQ = pytest.param("rabbitmq", marks=pytest.mark.slow)  # It takes seconds to start.
+on_redis = pytest.mark.parametrize("stage", ["redis"], indirect=True, scope="module")
+on_rabbitmq = pytest.mark.parametrize("stage", [RABBITMQ], indirect=True, scope="module")
+on_both = pytest.mark.parametrize("stage", ["redis", RABBITMQ], indirect=True, scope="module")
+TENANT = ContextVar("tenant", default=None)
+
+
+@pytest.fixture(scope="module")
+def running():
+    with ExitStack() as stack:
+        yield stack, {}
+
+
+@pytest.fixture(scope="module")
+def stage(request, running, tmp_path_factory):
+    """A broker, and a worker on its default queue. Each is started once, in whatever order."""
+    stack, stages = running
+    if (name := request.param) not in stages:
+        durable = ["--appendonly", "yes", "--appendfsync", "always"]
+        server = stack.enter_context(
+            servers.redis(*durable) if name == "redis" else servers.rabbitmq()
+        )
+        backend = server.url if name == "redis" else "rpc://"
+        received = tmp_path_factory.mktemp(name) / "received"
+        received.touch()
+        environment = {"BROKER": server.url, "BACKEND": backend, "RECEIVED": str(received)}
+        environment |= {"C_FORCE_ROOT": "1"}
+        command = [sys.executable, "-m", "tests.outbox.worker"]
+        worker = Process(command, received.with_name("log"), env=os.environ | environment)
+        stack.enter_context(worker).wait_for(" ready.")
+        stages[name] = SimpleNamespace(
+            server=server, backend=backend, worker=worker, received=received
+        )
+    return stages[name]
+
+
+@pytest.fixture
+def link(stage):
+    with link_to(stage.server) as link:
+        yield link
+
+
+@pytest.fixture
+def app(stage, link):
+    """It reaches the broker, and Redis as its result back end, through the link."""
+    backend = stage.backend.replace(stage.server.url, link.url)
+    with make_app(link.url, backend) as app:
+        app.main = uuid4().hex
+        yield app
+        gc.collect()  # A result unsubscribes as it goes, which needs the link.
+
+
+def commit(work):
+    """Do the work in an operation, and give what it gave."""
+    given = []
+    once(key=uuid4().hex, name="work")(lambda: given.append(work()))()
+    return given[0]
+
+
+def leave(work):
+    """As if the process had died just after the commit."""
+    with transaction.atomic():
+        given = commit(work)
+        connection.run_on_commit.clear()
+    return given
+
+
+def send(app, value=1, **options):
+    return app.tasks["echo"].apply_async([value], ignore_result=True, **options).id
+
+
+def errors():
+    return list(OutboxMessage.objects.values_list("last_error", flat=True))
+
+
+def runs(stage, task_ids):
+    """How often each task has run, once all have, and once what was queued behind them has."""
+
+    def counts():
+        return Counter(stage.received.read_text().split())
+
+    with make_app(stage.server.url) as app:
+        expected = {*task_ids, send(app)}
+    stage.worker.wait_until(lambda: expected <= counts().keys(), "every task")
+    return Counter(map(counts().get, task_ids))
+
+
+def take(stage, queue):
+    with make_app(stage.server.url) as app, app.connection_for_read() as opened:
+        bound = app.amqp.queues[queue](opened.default_channel)
+        return list(iter(lambda: bound.get(no_ack=True), None))
+
+
+def add_tenant(headers, **kwargs):
+    headers["tenant"] = TENANT.get()
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("name", "queue", "options"),
+    [
+        ("echo", "idle", {"priority": 3, "headers": {"amount": Decimal("1.5")}, "time_limit": 9}),
+        ("echo", "idle", {"eta": datetime(2100, 1, 1, tzinfo=UTC), "compression": "zlib"}),
+        ("show", "topical", {"routing_key": "news.today", "delivery_mode": 1}),
+        ("show", "bound", {"exchange": "news", "exchange_type": "topic", "routing_key": "sport.a"}),
+    ],
+)
+def test_the_message_is_the_one_that_celery_would_have_sent(stage, app, name, queue, options):
+    def work():
+        token = TENANT.set("north")
+        callback = app.signature("echo", task_id="callback")
+        app.tasks[name].apply_async(
+            [{7: (1, "é")}], task_id="id", link=callback, queue=queue, **options
+        )
+        TENANT.reset(token)
+
+    def described(message):
+        route = [message.delivery_info[each] for each in ("exchange", "routing_key")]
+        properties = message.properties | {"delivery_tag": None, "delivery_info": route}
+        return (
+            message.body,
+            message.content_type,
+            message.content_encoding,
+            message.headers,
+            properties,
+        )
+
+    before_task_publish.connect(add_tenant)
+    commit(work), leave(work), work()
+    before_task_publish.disconnect(add_tenant)
+    assert relay() == (1, 0)
+    at_once, plain, relayed = map(described, take(stage, queue))
+    assert at_once == plain == relayed
+    assert plain[3]["tenant"] == "north"
+
+
+@on_both
+def test_a_sender_that_waits_gets_its_result_and_the_task_runs_once(stage, app):
+    echo = app.tasks["echo"]
+
+    def work():
+        other = send(app)
+        results = [app.tasks["show"].delay({7: (1, 2)}), (echo.s(2) | echo.s())()]
+        assert [each.get() for each in results] == ["{7: (1, 2)}", 2]
+        assert group([echo.s(3), echo.s(4)], app=app)().get() == [3, 4]
+        assert other not in stage.received.read_text()
+        return [other, *(each.id for each in results)], group([echo.s(5), echo.s(6)], app=app)()
+
+    task_ids, later = commit(work)
+    assert (later.get(30), runs(stage, task_ids), errors()) == ([5, 6], {1: 3}, [])
+
+
+@on_redis
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_chord_gives_what_it_gives_with_no_key(stage, app, is_nested):
+    def work():
+        inner = echo.s(1) | group([echo.s(), echo.s()], app=app) if is_nested else echo.s(1)
+        return chord([inner, echo.s(2)], echo.s(), app=app)()
+
+    echo = app.tasks["echo"]
+    plain, at_once, relayed = work(), commit(work), leave(work)
+    assert relay() == (2, 0)
+    assert plain.get(30) == at_once.get(30) == relayed.get(30) == commit(lambda: work().get())
+
+
+@on_both
+def test_a_broadcast_and_an_event_may_go_unheard(stage, app):
+    app.conf.task_send_sent_event = True
+    with app.connection_for_write() as opened:  # As a worker did, which has since gone.
+        Exchange("everyone", "fanout").declare(channel=opened.default_channel)
+    commit(lambda: send(app, queue="everyone"))
+    assert errors() == []
+
+
+@on_both
+def test_a_link_that_is_cut_during_a_publish_loses_nothing(stage, app, link):
+    seen = count(1)
+    link.cuts = lambda data: b"echo" in data and next(seen) % 10 in (0, 1, 5)
+    task_ids = [commit(lambda: send(app)) for _ in range(40)]
+    assert errors()  # Where the second try was cut too.
+    link.cuts = lambda data: False
+    assert (relay().waiting, runs(stage, task_ids)) == (0, {1: 40})
+
+
+@on_both
+@pytest.mark.parametrize("is_connected", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_frozen_broker_and_result_back_end_cost_one_wait(stage, app, link, is_connected):
+    def work():
+        header = [app.tasks["echo"].s(number) for number in range(5)]
+        canvas = (
+            group(header, app=app)
+            if stage.backend == "rpc://"
+            else chord(header, app.tasks["echo"].s(), app=app)
+        )
+        return app.tasks["echo"].delay(1).id, canvas().id
+
+    if is_connected:
+        commit(lambda: send(app))
+    link.is_frozen, started = True, time.monotonic()
+    task_id, last_id = commit(work)
+    # Not a measure of speed: a second wait would take it past this.
+    assert time.monotonic() - started < 2 * interception.PATIENCE
+    assert ["time" in error.lower() for error in errors()] == [True] * 6
+    link.is_frozen = False
+    assert relay() == (6, 0)
+    task_ids = [task_id] if stage.backend == "rpc://" else [task_id, last_id]
+    assert runs(stage, task_ids) == {1: len(task_ids)}
+
+
+@on_redis
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["down", "frozen"])
+def test_a_chord_waits_for_its_result_back_end(stage, link, fault):
+    link.is_frozen, link.cuts = fault == "frozen", lambda data: fault == "down"
+    with make_app(stage.server.url, link.url) as app:
+        app.main, echo = uuid4().hex, app.tasks["echo"]
+        result = commit(lambda: chord([echo.s(1), echo.s(2)], echo.s(), app=app)())
+        assert ["result back end" in error for error in errors()] == [True]
+        link.is_frozen, link.cuts = False, lambda data: False
+        assert (relay(), result.get(30)) == ((1, 0), [1, 2])
+
+
+@on_both
+@pytest.mark.parametrize(
+    "options", [{"queue": "idle"}, {"queue": "topical", "routing_key": "news.a"}]
+)
+def test_a_queue_that_has_gone_is_made_again(stage, app, options):
+    commit(lambda: send(app, **options))
+    with app.connection_for_write() as opened:
+        opened.default_channel.queue_delete(options["queue"])
+    if stage.backend != "rpc://":
+        with closing(Redis.from_url(stage.server.url)) as redis:
+            redis.delete(options["queue"], "_kombu.binding.news")
+    task_ids = [commit(lambda: send(app, **options)) for _ in range(5)]
+    assert [each.headers["id"] for each in take(stage, options["queue"])] == task_ids
+
+
+@on_rabbitmq
+def test_a_message_with_no_route_is_kept(stage, app):
+    commit(lambda: send(app, queue="topical", routing_key="nowhere"))
+    assert ["NO_ROUTE" in error for error in errors()] == [True]
+
+
+@on_rabbitmq
+def test_a_full_queue_loses_nothing(stage, app):
+    task_ids = {commit(lambda: send(app, queue="full")) for _ in range(30)}
+    assert ["'full' may be full" in error for error in errors()] == [True] * 20
+    received = []
+    while batch := take(stage, "full"):
+        received += [each.headers["id"] for each in batch]
+        send_now(OutboxMessage.objects.all())
+    assert (sorted(received), errors()) == (sorted(task_ids), [])
+
+
+@on_rabbitmq
+@pytest.mark.slow
+def test_a_full_queue_does_not_hold_up_another(stage, app):
+    leave(lambda: [send(app, queue="full") for _ in range(10_000)])
+    healthy = leave(lambda: send(app))
+    assert (relay(), runs(stage, [healthy])) == ((11, 9990), {1: 1})
+    assert OutboxMessage.objects.filter(attempts=0).exists()
+    take(stage, "full")
+
+
+@on_rabbitmq
+def test_the_next_host_of_a_failover_list_is_tried(stage, link):
+    down = stage.server.url_template.format(port=free_port())
+    link.is_frozen = True
+    with make_app([down, link.url, stage.server.url]) as app:
+        task_id = commit(lambda: send(app))
+    assert (errors(), runs(stage, [task_id])) == ([], {1: 1})
+
+
+@on_both
+@pytest.mark.slow
+def test_a_large_group_over_a_slow_link_is_sent_once(stage, app, link):
+    link.delay, echo = 0.02, app.tasks["echo"]
+    result = commit(lambda: group([echo.s(number) for number in range(300)], app=app)())
+    assert (relay(), runs(stage, [each.id for each in result])) == ((0, 0), {1: 300})
+
+
+@on_both
+@pytest.mark.slow
+def test_a_broker_that_is_killed_loses_nothing(stage, app):
+    # The worker is held, so that the broker has to keep them all.
+    stage.worker.popen.send_signal(signal.SIGSTOP)
+    try:
+        task_ids = [commit(lambda: send(app)) for _ in range(200)]
+        stage.server.stop()
+        task_ids += [commit(lambda: send(app)) for _ in range(20)]
+        assert len(errors()) == 20
+        stage.server.start()
+    finally:
+        stage.worker.popen.send_signal(signal.SIGCONT)
+    stage.worker.wait_until(lambda: relay().waiting == 0, "an empty outbox")
+    assert sum(runs(stage, task_ids).values()) == 220
