@@ -37,7 +37,9 @@ def pytest_runtest_makereport(item, call):
         path, line, _ = item.location
         report.outcome = "skipped"
         report.longrepr = (path, line + 1, str(call.excinfo.value))
-    return refuse_skip_in_ci(report)
+    # A skipif mark is for what an old version of a library lacks, and CI tests those on purpose.
+    is_expected = any(mark.args[0] for mark in item.iter_markers("skipif"))
+    return report if is_expected else refuse_skip_in_ci(report)
 
 
 @pytest.hookimpl(wrapper=True)
