@@ -19,8 +19,8 @@ CSRF_FIELD, NAMES_FIELD = "csrfmiddlewaretoken", "idempotency_fields"
 EMPTY = ["bytes", hashlib.sha256().hexdigest()]
 # Begins a fingerprint that has the bytes of a large body, in place of its meaning.
 BY_BYTES = b"by bytes"
-# Cuts a form's value into pieces of about 64 KiB, and never inside a percent escape.
-PIECES = re.compile(rb".{1,65536}[^%]*", re.DOTALL)
+# Cuts a form's value into pieces of about 8 KiB, and never inside a percent escape.
+PIECES = re.compile(rb".{1,8192}[^%]*", re.DOTALL)
 
 # A number is written [0, "15e-1"]. No bare number is left, so no real array looks like that.
 _write_json = json.JSONEncoder(
