@@ -1,28 +1,25 @@
-"""The admin's queries, on every database."""
+"""The list of keys: what it shows, and what it costs."""
 
 import re
 from datetime import timedelta
+from html import unescape
 from urllib.parse import urlencode
 
 import pytest
-from django.contrib import admin
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from django.urls import path
 from django.utils import timezone
-from django.utils.datastructures import MultiValueDict
 
-from django_idempotency import current_operation, once
-from django_idempotency.admin import listing
+from django_idempotency.admin import IdempotencyKeyAdmin
 from django_idempotency.databases.answers import END_OF_TIME
-from django_idempotency.exceptions import OperationAbandoned
-from django_idempotency.models import IdempotencyKey, OutboxMessage
-from tests.admin.factories import HalfwayKeyFactory, KeyFactory, staff
-from tests.factories import CompanyFactory
+from django_idempotency.models import IdempotencyKey
+from tests.admin.factories import LIST, HalfwayKeyFactory, KeyFactory, staff
+from tests.admin.pages import confirm, delete_selected
 
-pytestmark = pytest.mark.django_db(databases=["default", "other"])
-
-LIST = "/admin/django_idempotency/idempotencykey/"
+pytestmark = [
+    pytest.mark.django_db(databases=["default", "other"]),
+    pytest.mark.usefixtures("site"),
+]
 
 
 class UsualDatabase:
@@ -35,40 +32,7 @@ class OneDatabase:
         return alias == "default"
 
 
-@pytest.fixture(autouse=True)
-def site(urlconf, client):
-    urlconf(path("admin/", admin.site.urls))
-    client.force_login(staff("view_idempotencykey", "delete_idempotencykey"))
-
-
-@pytest.fixture
-def listed(client):
-    return lambda **query: list(client.get(LIST, query).context["cl"].result_list)
-
-
-def delete_selected(client, keys, query="", **fields):
-    ticked = {"action": "delete_selected", "_selected_action": [key.pk for key in keys]}
-    if fields.pop("post", None):
-        return confirm(client, client.post(LIST + query, ticked | fields), LIST + query)
-    return client.post(LIST + query, ticked | fields)
-
-
-def confirm(client, page, url):
-    """Submit the confirmation page's form, if there is one."""
-    fields = MultiValueDict()
-    for name, value in re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', page.text):
-        fields.appendlist(name, value)
-    return client.post(url, dict(fields.lists()), follow=True)
-
-
-def test_search_finds_the_exact_key_or_the_exact_scope(listed):
-    by_key, by_scope = KeyFactory(key="payout:8821"), KeyFactory(scope="payout:8821")
-    for near in ("PAYOUT:8821", "payout:88210", "payout:8821 ", "päyout:8821"):
-        KeyFactory(key=near, scope=near)
-    assert listed(q="payout:8821") == listed(q=" payout:8821") == [by_scope, by_key]
-    assert listed(q="payout:") == listed(q="%") == listed(q="' OR ''='") == []
-
-
+@pytest.mark.database_layer
 def test_another_namespace_cannot_be_listed_seen_or_deleted(client, listed, settings):
     settings.DJANGO_IDEMPOTENCY = {"NAMESPACE": lambda: "acme"}
     ours = KeyFactory(namespace="acme", key="k")
@@ -85,15 +49,15 @@ def test_another_namespace_cannot_be_listed_seen_or_deleted(client, listed, sett
 
 
 @pytest.mark.parametrize("query", [{}, {"q": "acme"}, {"state": "halfway"}, {"_facets": "1"}])
-def test_a_list_counts_nothing_and_loads_no_result(client, query):
+def test_a_list_reads_one_page_and_loads_no_result(client, query):
     KeyFactory.create_batch(3)
     HalfwayKeyFactory()
     with CaptureQueriesContext(connection) as captured:
         assert client.get(LIST, query).status_code == 200
     ours = [query["sql"] for query in captured if "django_idempotency_key" in query["sql"]]
-    assert 0 < len(ours) <= 5
+    assert 0 < len(ours) <= 6
     for sql in ours:
-        assert not re.search(r"COUNT\(|\bresult\b|\bsteps\b", sql)
+        assert not re.search(r"\bresult\b", sql)
         assert re.search(r"LIMIT|\bid. IN \(", sql)
 
 
@@ -115,6 +79,7 @@ FILL = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.vendors("postgresql")
 def test_lists_and_searches_of_a_large_table_go_through_indexes(listed):
     def plan(sql):
@@ -139,20 +104,6 @@ def test_lists_and_searches_of_a_large_table_go_through_indexes(listed):
             assert set(indexes) <= set(plans.split()), query
 
 
-def test_a_long_list_shows_the_latest_and_says_that_it_is_cut(client, listed, monkeypatch):
-    keys = KeyFactory.create_batch(6)
-    assert "list-is-cut" not in client.get(LIST).text
-    monkeypatch.setattr(listing, "MOST_READ", 3)
-    monkeypatch.setattr(listing, "MOST_SHOWN", 2)
-
-    assert listed() == listed(q="acme") == [keys[5], keys[4]]
-    assert "list-is-cut" in client.get(LIST).text
-    assert listed(q=keys[0].key) == [keys[0]]
-
-    delete_selected(client, keys[:1], post="yes")  # Newer keys have pushed it off the list.
-    assert set(IdempotencyKey.objects.all()) == set(keys[1:])
-
-
 def test_each_state_is_named_and_halfway_keys_can_be_listed(client, listed):
     halfway = HalfwayKeyFactory()
     shown = {
@@ -160,7 +111,7 @@ def test_each_state_is_named_and_halfway_keys_can_be_listed(client, listed):
         KeyFactory(): ["Finished", "POST /payouts/", "201"],
         KeyFactory(expires_at=END_OF_TIME): ["Finished", "Never"],
         KeyFactory(expires_at=timezone.now()): ["Expired"],
-        KeyFactory(completed_at=None, result=None): ["Running or failed"],
+        KeyFactory(completed_at=None, result=None): ["Free"],
     }
     for key, texts in shown.items():
         page = client.get(f"{LIST}{key.pk}/change/").text
@@ -184,7 +135,7 @@ def test_keys_on_another_database_are_seen_and_deleted_there(client, listed, set
     assert {key.endpoint for key in listed(database="other")} == {"POST /there/"}
     assert "POST /there/" in client.get(f"{LIST}{there[0].pk}/change/{carried}").text
     url = f"{LIST}{there[0].pk}/delete/{carried}"
-    assert confirm(client, client.get(url), url).redirect_chain == [(f"{LIST}?database=other", 302)]
+    assert confirm(client, client.get(url), url).context["cl"].queryset.db == "other"
     delete_selected(client, there[1:], "?database=other", post="yes")
 
     assert not IdempotencyKey.objects.using("other").exists()
@@ -216,83 +167,27 @@ def test_even_a_superuser_cannot_add_or_change(admin_client):
 
 def test_todays_keys_come_before_a_backfill_that_is_kept_for_ever(listed):
     yesterday = timezone.now() - timedelta(days=1)
-    backfill = KeyFactory.build_batch(520, created_at=yesterday, expires_at=END_OF_TIME)
+    backfill = KeyFactory.build_batch(3, created_at=yesterday, expires_at=END_OF_TIME)
     IdempotencyKey.objects.bulk_create(backfill)
     today = KeyFactory()
     assert listed()[0] == today
 
 
-def test_a_company_is_shown_and_found_by_its_name_or_id(client, listed):
-    company, other = CompanyFactory(name="Åse & <Sons>"), CompanyFactory(name="Globex")
-    key, _ = (KeyFactory(scope=f"testapp.company:{each.pk}") for each in (company, other))
-    KeyFactory(scope="auth.user:gone"), KeyFactory(scope="no.such:1")
-    for term in ("Åse & <Sons>", "sons", str(company.pk), key.scope):
-        assert listed(q=term) == [key]
-    for url in (LIST, f"{LIST}{key.pk}/change/"):
-        assert f"Åse &amp; &lt;Sons&gt; ({key.scope})" in client.get(url).text
-    assert "name or id of its user or company" in client.get(LIST).text
+@pytest.mark.database_layer
+@pytest.mark.parametrize("query", ["", "?q=acme"])
+def test_pages_reach_every_key_once_while_new_ones_arrive(client, monkeypatch, query):
+    monkeypatch.setattr(IdempotencyKeyAdmin, "list_per_page", 2)
+    keys = KeyFactory.create_batch(4, created_at=timezone.now()) + KeyFactory.create_batch(3)
+    seen, url = [], LIST + query
+    while url:
+        page = client.get(url)
+        seen += page.context["cl"].result_list
+        older = re.search(r'href="(.*?)" rel="next"', page.text)
+        url = older and LIST + unescape(older[1])
+        KeyFactory()
+    assert (len(seen), set(seen), seen[:3]) == (7, set(keys), keys[:3:-1])
+    assert 'name="p"' not in page.text  # A new search starts from the newest key.
+    assert client.get(LIST, {"p": "nonsense"}).status_code == 302
 
-
-def test_a_key_is_found_with_its_quotes_and_no_result_is_explained(client, listed):
-    key = KeyFactory(key="payout:1")
-    assert listed(q='"payout:1"') == listed(q=" “payout:1” ") == [key]
-    assert "never have been sent" in client.get(LIST, {"q": "payout:2"}).text
-    assert "never have been sent" not in client.get(LIST, {"q": "payout:1"}).text
-
-
-@once(key=lambda fail: "checkout", resumable=True, ignore_args=["fail"])
-def check_out(fail):
-    current_operation().step("order", CompanyFactory)
-    if fail:
-        raise ConnectionError
-
-
-@pytest.fixture
-def halfway(client):
-    client.force_login(
-        staff("view_idempotencykey", "delete_idempotencykey", "abandon_idempotencykey")
-    )
-    with pytest.raises(ConnectionError):
-        check_out(fail=True)
-    return IdempotencyKey.objects.get()
-
-
-@pytest.mark.parametrize("query", ["", "?state=halfway"])
-@pytest.mark.parametrize("action", ["delete", "delete_selected", "abandon"])
-def test_a_stale_confirmation_leaves_a_finished_key_alone(client, halfway, action, query):
-    url = f"{LIST}{halfway.pk}/delete/" if action == "delete" else LIST + query
-    page = client.post(url, {"action": action, "_selected_action": halfway.pk})
-    check_out(fail=False)
-    assert "Nothing was done to 1 key" in confirm(client, page, url).text
-    assert check_out(fail=True) is None  # It replays.
-
-
-def test_a_halfway_key_can_be_abandoned_with_the_permission(client, halfway):
-    ticked = {"action": "abandon", "_selected_action": [halfway.pk, KeyFactory().pk]}
-    page = client.post(LIST, ticked)
-    assert "This undoes nothing" in page.text
-    listing_page = confirm(client, page, LIST).text
-    assert ("Abandoned 1 key" in listing_page, ">Abandoned<" in listing_page) == (True, True)
-    with pytest.raises(OperationAbandoned):
-        check_out(fail=False)
-    assert "None of those keys is halfway" in client.post(LIST, ticked, follow=True).text
-    client.force_login(staff("view_idempotencykey", "delete_idempotencykey"))
-    assert 'value="abandon"' not in client.get(LIST).text
-
-
-def test_waiting_messages_are_listed_with_their_age_and_error(client):
-    then = timezone.now() - timedelta(hours=2)
-    for number, namespace in enumerate(["", "other tenant"]):
-        OutboxMessage.objects.create(
-            id=f"{number:032}",
-            namespace=namespace,
-            task=f"receipt {number}",
-            payload=b"secret",
-            created_at=then,
-            next_attempt_at=then,
-            last_error="OSError: <down>",
-        )
-    client.force_login(staff("view_outboxmessage"))
-    page = client.get("/admin/django_idempotency/outboxmessage/").text
-    assert all(text in page for text in ("receipt 0", "2\xa0hours", "OSError: &lt;down&gt;"))
-    assert "receipt 1" not in page
+    delete_selected(client, keys[:1], post="yes")  # Newer keys have pushed it off the page.
+    assert not IdempotencyKey.objects.filter(pk=keys[0].pk).exists()

@@ -1,9 +1,12 @@
 """Support's round through the admin, in Chromium. It leaves screenshots in pytest's tmp_path."""
 
 import os
+from uuid import uuid4
 
 import pytest
+from celery import Celery
 from django.contrib import admin
+from django.db import connection
 from django.http import JsonResponse
 from django.urls import path
 from pytest_django.live_server_helper import LiveServer
@@ -11,14 +14,15 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
-from django_idempotency import idempotent
-from django_idempotency.models import IdempotencyKey
+from django_idempotency import current_operation, idempotent
+from django_idempotency.models import IdempotencyKey, OutboxMessage
+from django_idempotency.outbox import enqueue
 from tests.admin.factories import HalfwayKeyFactory, KeyFactory, staff
-from tests.factories import PaymentFactory
+from tests.factories import CompanyFactory, PaymentFactory, UserFactory
 from tests.support.programs import program
-from tests.testapp.models import Payment
+from tests.testapp.models import Company, Payment
 
-pytestmark = [pytest.mark.django_db(transaction=True, databases="__all__")]
+pytestmark = [pytest.mark.slow, pytest.mark.django_db(transaction=True, databases="__all__")]
 
 MARKUP = "<img src=x onerror=document.title=1>"
 
@@ -54,16 +58,9 @@ def browser():
         yield driver
 
 
-def test_support_finds_a_key_reads_it_and_deletes_it(
-    live_server, browser, client, urlconf, tmp_path
-):
-    urlconf(path("admin/", admin.site.urls), path("payouts/", pay_out))
-    KeyFactory.create_batch(3), KeyFactory(key="x" * 255)
-    HalfwayKeyFactory(key=MARKUP)
-    elsewhere = KeyFactory.build_batch(501, scope="globex")
-    IdempotencyKey.objects.using("other").bulk_create(elsewhere)
-    client.post("/payouts/", headers={"Idempotency-Key": "payout:8821"})
-    client.force_login(staff("view_idempotencykey", "view_stored_result", "delete_idempotencykey"))
+@pytest.fixture
+def visit(live_server, browser, client, tmp_path):
+    """Opens the admin as the client's user. Gives a way to find an element, and one to click it."""
 
     def find(selector):
         return browser.find_element(By.CSS_SELECTOR, selector)
@@ -75,30 +72,89 @@ def test_support_finds_a_key_reads_it_and_deletes_it(
         WebDriverWait(browser, 60, 0.05).until(lambda _: browser.execute_script(is_loaded))
         browser.save_screenshot(tmp_path / f"{screenshot}.png")
         assert not browser.find_elements(By.CSS_SELECTOR, "img[src=x]")
+        assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
         return find("#content").text
 
-    browser.get(f"{live_server.url}/admin/login/")
-    browser.add_cookie({"name": "sessionid", "value": client.session.session_key})
-    browser.get(f"{live_server.url}/admin/")
+    def visit():
+        browser.get(f"{live_server.url}/admin/login/")
+        browser.add_cookie({"name": "sessionid", "value": client.session.session_key})
+        browser.get(f"{live_server.url}/admin/")
+        return find, follow
+
+    return visit
+
+
+def test_support_finds_a_key_reads_it_and_deletes_it(visit, client, urlconf):
+    urlconf(path("admin/", admin.site.urls), path("payouts/", pay_out))
+    KeyFactory.create_batch(3), KeyFactory(key="x" * 255)
+    HalfwayKeyFactory(key=MARKUP)
+    elsewhere = KeyFactory.build_batch(101, scope="globex")
+    IdempotencyKey.objects.using("other").bulk_create(elsewhere)
+    client.post("/payouts/", headers={"Idempotency-Key": "payout:8821"})
+    client.force_login(staff("view_idempotencykey", "view_stored_result", "delete_idempotencykey"))
+
+    find, follow = visit()
     assert MARKUP in follow(".model-idempotencykey th a", "list")
     assert find("#result_list").size["width"] <= find("#changelist").size["width"]
 
     find("#searchbar").send_keys("payout:8821")
-    assert "1 result" in follow("#changelist-search [type=submit]", "search")
+    assert "1 key on this page" in follow("#changelist-search [type=submit]", "search")
     detail = follow(".field-key a", "detail")
     assert all(text in detail for text in ("Finished", "POST /payouts/", MARKUP, "Cut short"))
-    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
     assert "can run again" in follow(".deletelink", "delete")
     follow("#content [type=submit]", "deleted")
     client.post("/payouts/", headers={"Idempotency-Key": "payout:8821"})
     assert Payment.objects.count() == 2
 
     follow(".model-idempotencykey th a", "all")
-    assert "may be more keys" in follow("a[href='?database=other']", "other")
+    follow("a[href='?database=other']", "other")
+    assert "1 key on this page" in follow("[rel=next]", "older")
     assert "globex" in follow(".field-key a", "other-detail")
     follow(".closelink", "other-again")
     find(".action-select").click()
     Select(find("[name=action]")).select_by_value("delete_selected")
     assert "can run again" in follow("[name=index]", "delete-selected")
     follow("#content [type=submit]", "deleted-selected")
-    assert IdempotencyKey.objects.using("other").count() == 500
+    assert IdempotencyKey.objects.using("other").count() == 100
+
+
+def settle(operation):
+    enqueue(Celery(broker="memory://").signature("shop.tasks.send_receipt"))
+    connection.run_on_commit.clear()  # As if the process had died just after the commit.
+    return operation.abandon()
+
+
+@idempotent(scope=lambda request: Company.objects.get(), resumable=True, recover=settle)
+def check_out(request):
+    current_operation().step("order", lambda: [UserFactory(), PaymentFactory()])
+    current_operation().step("charge", lambda: {"id": "ch_3Nq8", "memo": MARKUP})
+    return JsonResponse({}, status=503)
+
+
+def test_on_call_recovers_a_checkout_and_sends_its_task_from_a_phone(
+    visit, browser, client, urlconf
+):
+    urlconf(path("admin/", admin.site.urls), path("checkout/", check_out))
+    CompanyFactory(name="Acme Trading"), KeyFactory(key="x" * 255), KeyFactory.create_batch(2)
+    client.post("/checkout/", headers={"Idempotency-Key": str(uuid4())})
+    client.force_login(UserFactory(is_staff=True, is_superuser=True))
+    phone = {"width": 375, "height": 1200, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    find, follow = visit()
+
+    follow(".model-idempotencykey th a", "phone-list")
+    assert find("#result_list").size["width"] <= find("#changelist").size["width"]
+    assert find(".field-key").size["height"] < 50  # A UUID takes two lines at most.
+    assert "ch_3Nq8" in follow(".field-key a", "phone-halfway")
+    follow("[value=recover_selected]", "phone-recover")
+    assert "Abandoned by recovery" in follow("#content [type=submit]", "phone-recovered")
+
+    follow(".breadcrumbs a", "phone-home")
+    assert "send_receipt" in follow(".model-outboxmessage th a", "phone-outbox")
+    follow(".field-task a", "phone-message")
+    assert "will never run" in follow(".deletelink", "phone-delete-message")
+    follow(".breadcrumbs a[href$='outboxmessage/']", "phone-outbox-again")
+    find(".action-select").click()
+    Select(find("[name=action]")).select_by_value("send")
+    follow("[name=index]", "phone-sent")
+    assert not OutboxMessage.objects.exists()

@@ -53,7 +53,7 @@ def test_the_body_needs_its_own_permission_and_is_escaped(post, page):
 def test_a_long_body_is_cut_between_characters(post, page):
     post(HttpResponse("€" * 2000 + "the end"))
     text = page()
-    assert f">{'€' * 1333}…</pre>" in text
+    assert f">{'€' * 1333}…\nCut short" in text
     assert "the first 4,000 of 6,007 bytes" in text
     assert "the end" not in text
 
@@ -63,7 +63,7 @@ def test_an_encrypted_body_is_shown_only_while_a_key_decrypts_it(post, page, set
     post(HttpResponse("<iban>"))
     assert "&lt;iban&gt;" in page()
     settings.DJANGO_IDEMPOTENCY = encrypted_with(b"b")
-    assert "Cannot be read. None of ENCRYPTION_KEYS" in page()
+    assert "Cannot be read. No key decrypts" in page()
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ def test_an_encrypted_body_is_shown_only_while_a_key_decrypts_it(post, page, set
         (b"a\0b", "text/plain", idempotent, "Binary, 3 bytes."),
         (b"abc", "text/plain; charset=zlib", idempotent, "Binary, 3 bytes."),
         (b"caf\xe9", "text/plain; charset=latin-1", idempotent, ">café</pre>"),
-        (b"abc", "text/plain", idempotent(max_response_bytes=2), "Not kept: the response"),
-        (b"abc", "text/plain", once_per_event("bank", header="Idempotency-Key"), "Not kept: a rep"),
+        (b"abc", "text/plain", idempotent(max_response_bytes=2), "Not available"),
+        (b"abc", "text/plain", once_per_event("bank", header="Idempotency-Key"), "Not available"),
     ],
 )
 def test_a_body_that_is_not_plain_text_is_described(
@@ -89,7 +89,7 @@ def test_the_result_of_a_function_is_shown_as_stored(page):
     assert ">&quot;&lt;paid&gt;&quot;</pre>" in page()
 
 
-@pytest.mark.parametrize("result", [b"", b"\x09later", b"\x01not a response"])
+@pytest.mark.parametrize("result", [b"\x09later", b"\x01not a response"])
 def test_a_damaged_result_is_said_to_be(page, result):
     KeyFactory(result=result)
     assert "Cannot be read." in page()
@@ -104,3 +104,23 @@ def test_json_is_shown_without_escapes_and_with_its_numbers_whole(post, page):
     body = r'["\u00c5se \ud83d\ude00", "\\u00c5", "\u003cb\u202e", 0.10000000000000000001]'
     post(HttpResponse(body, content_type="application/json"))
     assert escape(body.replace(r"\u00c5se \ud83d\ude00", "Åse 😀")) in page()
+
+
+def test_cookies_and_the_session_are_never_shown(client, urlconf, page):
+    def log_in(request):
+        request.session["basket"] = "session-secret"
+        response = HttpResponse("welcome")
+        response.set_cookie("token", "cookie-secret")
+        return response
+
+    urlconf(path("admin/", admin.site.urls), idempotent(log_in))
+    session_key = client.post("/it/", headers={"Idempotency-Key": "k"}).cookies["sessionid"].value
+    text = page()
+    assert "welcome" in text
+    assert not any(secret in text for secret in ("session-secret", "cookie-secret", session_key))
+
+
+def test_an_erased_result_is_said_to_be(post, page):
+    post(HttpResponse("iban"))
+    IdempotencyKey.objects.all().erase()
+    assert "its result was erased" in page()

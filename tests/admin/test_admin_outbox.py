@@ -1,0 +1,80 @@
+"""The messages that are waiting, over Celery's in-memory broker."""
+
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+from celery import Celery
+from django.utils import timezone
+
+from django_idempotency.models import OutboxMessage
+from django_idempotency.outbox import enqueue
+from tests.admin.factories import staff
+
+pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("site")]
+
+OUTBOX = "/admin/django_idempotency/outboxmessage/"
+
+
+@pytest.fixture
+def app():
+    with Celery(uuid4().hex, broker="memory://", set_as_current=False, fixups=[]) as app:
+        app.conf.task_default_queue = app.main
+        yield app
+
+
+def wait(app, task="receipt"):
+    """The test's transaction never commits, so the message stays in the outbox."""
+    return enqueue(app.signature(task), "secret-iban"), OutboxMessage.objects.get(task=task)
+
+
+def test_the_list_says_what_sends_messages_and_marks_overdue_ones(client, app):
+    then = timezone.now() - timedelta(hours=2)
+    changes = {
+        "new": {},
+        "failing": {"created_at": then, "last_error": "OSError: <down>"},
+        "forgotten": {"created_at": then - timedelta(hours=1), "next_attempt_at": then},
+        "another tenant's": {"namespace": "globex"},
+    }
+    for task, fields in changes.items():
+        OutboxMessage.objects.filter(pk=wait(app, task)[1].pk).update(**fields)
+    client.force_login(staff("view_outboxmessage"))
+    text = client.get(OUTBOX).text
+    for expected in (
+        "manage.py idempotency_upkeep",
+        ">Waiting<",
+        ">Overdue: waiting for 2\xa0hours<",
+        "OSError: &lt;down&gt;",
+        "3\xa0hours, and nothing is sending it",
+    ):
+        assert expected in text
+    assert "another tenant" not in text
+
+
+def test_send_now_needs_its_permission_and_reports_what_is_left(client, app):
+    (task_id, good), (_, damaged) = wait(app), wait(app, "damaged")
+    OutboxMessage.objects.filter(pk=damaged.pk).update(payload=b"\x09")
+    form = {"action": "send", "_selected_action": [good.pk, damaged.pk]}
+    client.force_login(staff("view_outboxmessage", "delete_outboxmessage"))
+    client.post(OUTBOX, form)
+    assert OutboxMessage.objects.count() == 2
+
+    client.force_login(staff("view_outboxmessage", "send_outboxmessage"))
+    assert "Sent 1 message(s). 1 still wait" in client.post(OUTBOX, form, follow=True).text
+    with app.connection() as connection:
+        assert connection.default_channel.basic_get(app.main).headers["id"] == task_id
+    assert ">unknown<" in client.get(f"{OUTBOX}{damaged.pk}/change/").text
+
+
+@pytest.mark.parametrize("is_eager", [False, True])
+def test_deleting_warns_and_names_the_task_but_not_its_arguments(client, app, is_eager):
+    app.conf.task_always_eager = is_eager
+    task_id, message = wait(app, "<receipt>")
+    client.force_login(staff("view_outboxmessage", "delete_outboxmessage"))
+    url, form = f"{OUTBOX}{message.pk}/delete/", {"action": "delete_selected"}
+    for page in client.get(url), client.post(OUTBOX, form | {"_selected_action": message.pk}):
+        assert "will never run" in page.text
+        assert f"&lt;receipt&gt;, task id {task_id}" in page.text
+        assert "secret-iban" not in page.text
+    client.post(url, {"post": "yes"})
+    assert not OutboxMessage.objects.exists()
