@@ -1,17 +1,27 @@
 """``idempotent_form``: the entrance for HTML forms."""
 
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
+from time import time
 from typing import Any, TypeVar, Unpack, overload
+from urllib.parse import unquote
+from uuid import UUID, uuid4
 
+from django.contrib.messages import WARNING, Message
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
+from django.utils.crypto import salted_hmac
 from django.utils.html import escape
+from django.utils.http import escape_leading_slashes, url_has_allowed_host_and_scheme
+from django.utils.translation import gettext
 
+from django_idempotency import compat
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.outcomes import Outcome, Result
-from django_idempotency.exceptions import Refusal
+from django_idempotency.exceptions import KeyExpired, Refusal
+from django_idempotency.formats.requests import CSRF_FIELD, NAMES_FIELD
 from django_idempotency.http import responses
 from django_idempotency.http.attempt import Attempt, Handler
 from django_idempotency.http.bodies import FORM
@@ -20,23 +30,27 @@ from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard, may_replay
 from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.identity import Claim
-from django_idempotency.options import ViewOptions, clean
+from django_idempotency.options import Options, ViewOptions, clean
 
 __all__ = ["idempotent_form"]
 
 V = TypeVar("V", bound=Callable[..., Any])
 
 FIELD = "idempotency_key"
+# A form's key is a UUID and the Unix time when it was made. A key of another shape has no age.
+DATED_KEY = re.compile(r"[0-9a-f-]{36}\.([0-9]{1,12})")
 # The template tag sets these on the request: the keys that it has rendered, and whether it was
 # rendered beside a form that has errors.
 FRESH_KEYS = "_idempotency_form_keys"
 SHOWED_ERRORS = "_idempotency_form_showed_errors"
-# For the error page: where the first submission redirected to.
-FIRST_URL = "_idempotency_form_first_url"
+# The guard sets this on the request: what the error page can offer.
+OFFERS = "_idempotency_form_offers"
 
 
 def error_page(request: HttpRequest, error: Refusal) -> HttpResponse:
-    context = {"error": error, "first_url": getattr(request, FIRST_URL, None)}
+    here, before = escape_leading_slashes(request.get_full_path()), request.headers.get("Referer")
+    form_url = before if url_has_allowed_host_and_scheme(before, request.get_host()) else here
+    context = {"error": error, "action": here, "form_url": form_url, **getattr(request, OFFERS, {})}
     return render(request, "django_idempotency/error.html", context, status=error.status)
 
 
@@ -75,25 +89,61 @@ class FormGuard(Guard):
     def work(
         self, exchange: Exchange, handler: Handler, client: Client, hold: Hold
     ) -> tuple[Attempt | HttpResponseBase, Result]:
+        key, options = hold.claim.identity.key, hold.claim.options
+        # The age counts only here, where the view is about to start. A result is kept from the
+        # time of its submission, so it still replays, and a halfway operation still resumes.
+        dated = not hold.row.journal and DATED_KEY.fullmatch(key)
+        if dated and time() - int(dated[1]) >= options.retention.total_seconds():
+            raise KeyExpired
         attempt, result = super().work(exchange, handler, client, hold)
         response = getattr(attempt, "response", None)
-        if result.outcome is Outcome.ROLLED_BACK:
-            # The key is still free, and Back leads to a page that has it. The page that shows the
-            # errors must have the same one, or one form could be submitted twice.
-            show_again = partial(_show_key_again, exchange.raw, hold.claim.identity.key)
+        if result.outcome is not Outcome.FINISHED and isinstance(response, HttpResponse):
+            # The form can be corrected, and Back leads to a page that has this key. The page that
+            # shows the errors must have the same one, or one form could be submitted twice.
+            show_again = partial(_show_key_again, exchange.raw, key)
             if hasattr(response, "add_post_render_callback"):
-                response.add_post_render_callback(show_again)  # type: ignore[union-attr]
-            elif isinstance(response, HttpResponse):
+                response.add_post_render_callback(show_again)
+            else:
                 show_again(response)
+            if result.outcome is Outcome.REJECTED:
+                result = result._replace(content=self.keep(response, options, client))
         return attempt, result
 
+    def replay(self, result: Result, options: Options, client: Client) -> HttpResponseBase:
+        response = super().replay(result, options, client)
+        if result.outcome is Outcome.FINISHED:
+            text = gettext("This form had already been submitted, so nothing was done again.")
+            compat.django.add_messages(client.request, [Message(WARNING, text)])
+        return response
+
     def refuse(self, exchange: Exchange, error: Refusal, claim: Claim) -> HttpResponseBase:
+        offers: dict[str, Any] = {"fields": _as_new_submission(exchange.raw, claim)}
         first = getattr(error, "_first", None)
         if first and first.content and may_replay(exchange, claim.options):
-            setattr(exchange.request, FIRST_URL, responses.rebuild(first).get("Location"))
+            offers["first_url"] = responses.rebuild(first).get("Location")
+        setattr(exchange.request, OFFERS, offers)
         return super().refuse(exchange, error, claim)
 
 
 def _show_key_again(request: HttpRequest, key: str, response: HttpResponse) -> None:
     for fresh in getattr(request, FRESH_KEYS, ()):
         response.content = response.content.replace(fresh.encode(), escape(key).encode())
+
+
+def _as_new_submission(request: HttpRequest, claim: Claim) -> list[tuple[str, str]] | None:
+    """The fields that were sent, with a new key, unless one is a file or may be a password."""
+    key, key_field = claim.identity.key, claim.options.body_field or FIELD
+    sent = [(name, value) for name, values in request.POST.lists() for value in values]
+    typed = [each for each in sent if each[0] not in (key_field, CSRF_FIELD, NAMES_FIELD)]
+    # A request does not say which of its fields are passwords. The tag lists those that are not.
+    harmless = set(map(unquote, request.POST.get(NAMES_FIELD, "").split()))
+    is_sensitive = request.FILES or getattr(request, "sensitive_post_parameters", None)
+    if is_sensitive or not sent or any(value and name not in harmless for name, value in typed):
+        return None
+    # The new key follows from the old one and the values, so that loading the page again offers
+    # the same one. For that its time is rounded down too, by at most half of the retention.
+    seed = key if DATED_KEY.fullmatch(key) else uuid4()  # Any other key may be easy to guess.
+    random = salted_hmac(__name__, repr((seed, typed)), algorithm="sha256").digest()[:16]
+    now, period = int(time()), claim.options.retention // timedelta(seconds=2) or 1
+    new_key = f"{UUID(bytes=random, version=4)}.{now - now % period}"
+    return [(name, new_key if name == key_field else value) for name, value in sent]

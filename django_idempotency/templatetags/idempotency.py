@@ -39,7 +39,6 @@ def _names(context: Any, forms: list[Any]) -> str:
     if "password" in (context.template.source + context.render_context.template.source).lower():
         return ""
     fields = [field for form in forms if isinstance(form, BaseForm) for field in form]
-    passwords = {
-        it.html_name for it in fields if getattr(it.field.widget, "input_type", "") == "password"
-    }
-    return " ".join(quote(it.html_name) for it in fields if it.html_name not in passwords)
+    kinds = [(it.html_name, getattr(it.field.widget, "input_type", None)) for it in fields]
+    passwords = {name for name, kind in kinds if kind == "password"}
+    return " ".join(quote(name) for name, _ in kinds if name not in passwords)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 from django import forms
+from django.contrib.messages import get_messages
 from django.db import IntegrityError, transaction
 from django.http import HttpResponse
 from django.shortcuts import redirect
@@ -57,11 +58,12 @@ def test_an_invalid_form_can_be_corrected_under_the_same_key(serve):
     assert (submit(api, "k", 1).status_code, payments()) == (302, 1)
 
 
-def test_a_rejection_that_wrote_something_is_kept_and_its_page_has_a_new_key(serve):
+def test_a_rejection_that_wrote_something_is_replayed_and_corrected_under_the_same_key(serve):
     api = serve(view)
-    declined = submit(api, "k", 0)
-    assert (is_replay(submit(api, "k", 0)), payments()) == (True, 1)
-    assert submit(api, key_in(declined), 1).status_code == 302
+    declined, again = submit(api, "k", 0), submit(api, "k", 0)
+    assert (is_replay(again), key_in(declined), key_in(again), payments()) == (True, "k", "k", 1)
+    assert not get_messages(again.wsgi_request)  # It would be shown after the corrected form.
+    assert submit(api, "k", 1).status_code == 302
 
 
 def test_a_success_that_wrote_nothing_is_kept(serve):
@@ -128,8 +130,8 @@ def test_but_not_for_another_guest_or_without_permission(serve):
     submit(api, "k", 1)
     forbidden = serve(idempotent_form(view.__wrapped__, authorize_replay=lambda request: False))
     forbidden.cookies["sessionid"] = "ann"
-    assert "href" not in submit(forbidden, "k", 2).text
-    assert "href" not in submit(serve(view), "k", 2).text
+    assert "/payments/" not in submit(forbidden, "k", 2).text
+    assert "/payments/" not in submit(serve(view), "k", 2).text
 
 
 def test_a_header_that_the_browser_adds_is_ignored(serve):

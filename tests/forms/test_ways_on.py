@@ -1,0 +1,222 @@
+"""What a user is told and offered when a form is submitted again, in a browser with no scripts."""
+
+import time
+from datetime import timedelta
+from html.parser import HTMLParser
+from uuid import uuid4
+
+import pytest
+from django import forms
+from django.contrib import messages
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.template import engines
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_post_parameters
+
+from django_idempotency import FOREVER, current_operation
+from django_idempotency.forms import idempotent_form
+from django_idempotency.models import IdempotencyKey
+from django_idempotency.testing import assert_idempotent, retry_every_write
+from tests.factories import PaymentFactory
+from tests.testapp.api import is_replay, payments
+from tests.testapp.fixtures import COMMITS
+
+pytestmark = pytest.mark.django_db
+
+AGAIN = "This form had already been submitted, so nothing was done again."
+WEEK = timedelta(days=7).total_seconds()
+
+
+class PaymentForm(forms.Form):
+    memo = forms.CharField()
+    tags = forms.MultipleChoiceField(required=False)
+    scan = forms.FileField(required=False)
+    pin = forms.CharField(widget=forms.PasswordInput, required=False)
+
+
+def pay(request, template="{% idempotency_key %}"):
+    if request.method == "POST":
+        messages.success(request, "Paid.")
+        return redirect(f"/payments/{PaymentFactory().pk}/")
+    template = "{% load idempotency %}{% for m in messages %}{{ m }}|{% endfor %}" + template
+    page = engines["django"].from_string(template)
+    return HttpResponse(page.render({"form": PaymentForm()}, request))
+
+
+class Page(HTMLParser):
+    def __init__(self, response):
+        super().__init__()
+        self.fields, self.links, self.action = {}, [], None
+        self.feed(response.text)
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        if tag == "input":
+            self.fields.setdefault(attributes["name"], []).append(attributes["value"])
+        self.links += [attributes["href"]] if tag == "a" else []
+        self.action = attributes.get("action", self.action)
+
+
+def open_form(api, **more):
+    """Gives a function that submits this one rendering of the form."""
+    hidden = Page(api.get("/")).fields | more
+    return lambda path="/", headers=None, **values: api.post(path, hidden | values, headers=headers)
+
+
+def accept_offer(api, refusal):
+    page = Page(refusal)
+    return api.post(page.action, page.fields)
+
+
+def key_aged(seconds):
+    return f"{uuid4()}.{int(time.time() - seconds)}"
+
+
+def shown(api):
+    return api.get("/").text.split("|")[:-1]
+
+
+@pytest.mark.parametrize("storage", ["cookie.CookieStorage", "session.SessionStorage"])
+def test_replays_say_so_once_and_show_the_views_message_once(serve, settings, storage):
+    settings.MESSAGE_STORAGE = f"django.contrib.messages.storage.{storage}"
+    api = serve(idempotent_form(pay))
+    submit = open_form(api)
+    for _ in range(3):
+        submit(memo="rent")
+    assert (shown(api), shown(api), payments()) == (["Paid.", AGAIN], [], 1)
+
+
+def test_a_replay_needs_no_messages_middleware(serve, settings):
+    settings.MIDDLEWARE = []
+    api = serve(idempotent_form(lambda request: redirect("/done/")))
+    assert [is_replay(api.post("/", {"idempotency_key": "k"})) for _ in range(2)] == [False, True]
+
+
+def test_the_refusal_offers_the_first_result_and_the_same_values_under_a_new_key(serve):
+    api = serve(idempotent_form(pay))
+    submit = open_form(api)
+    first = submit("/?a=1&b=2", memo="rent")
+    values = {"memo": ['"><b>&amp;é\r\n'], "tags": ["b", "a"], "pin": [""]}
+    refusal = submit("/?a=1&b=2", **values)
+    page = Page(refusal)
+    assert (page.links, page.action) == ([first.url], "/?a=1&b=2")
+    assert values.items() <= page.fields.items()
+    new, double_click = accept_offer(api, refusal), accept_offer(api, refusal)
+    assert (new.url != first.url, double_click["Location"], payments()) == (True, new.url, 2)
+
+
+def test_the_offered_key_is_the_same_for_the_same_form_and_values_only(serve):
+    api = serve(idempotent_form(pay, retention=FOREVER))
+
+    def offers(submit):
+        submit(memo="rent")
+        return [Page(submit(memo=memo)).fields["idempotency_key"][0] for memo in "aab"]
+
+    one, other = offers(open_form(api)), offers(open_form(api))
+    assert (one[0] == one[1], len({*one, *other})) == (True, 4)
+    assert len(set(offers(open_form(api, idempotency_key="easy to guess")))) == 3
+
+
+def test_the_values_are_escaped_even_where_the_project_does_not_escape(serve, settings):
+    [backend] = settings.TEMPLATES
+    settings.TEMPLATES = [backend | {"OPTIONS": backend["OPTIONS"] | {"autoescape": False}}]
+    submit = open_form(serve(idempotent_form(pay)))
+    submit(memo="rent")
+    assert Page(submit(memo='"><b>')).fields["memo"] == ['"><b>']
+
+
+SECRETS = {
+    "a password widget": (pay, {"pin": "ponies"}),
+    "a field that no form declares": (pay, {"code": "ponies"}),
+    "a text field written as a password": (
+        lambda request: pay(
+            request, '{% idempotency_key %}<input name=memo type=PASSWORD value="">'
+        ),
+        {"memo": "ponies"},
+    ),
+    "a page from an earlier release": (pay, {"memo": "ponies", "idempotency_fields": []}),
+    "a file": (pay, {"memo": "ponies", "scan": SimpleUploadedFile("scan.pdf", b"")}),
+}
+
+
+@pytest.mark.parametrize(("view", "values"), SECRETS.values(), ids=SECRETS)
+def test_a_file_or_what_may_be_a_password_gets_a_link_to_a_fresh_form(serve, view, values):
+    submit = open_form(serve(idempotent_form(view)))
+    first = submit(memo="rent")
+    refusal = submit(headers={"Referer": "http://testserver/new/"}, **values)
+    assert "ponies" not in refusal.text
+    assert (Page(refusal).fields, Page(refusal).links) == (
+        {},
+        [first.url, "http://testserver/new/"],
+    )
+
+
+def test_sensitive_post_parameters_are_not_offered_again(serve):
+    submit = open_form(serve(sensitive_post_parameters("memo")(idempotent_form(pay))))
+    submit(memo="rent")
+    assert "ponies" not in submit(memo="ponies").text
+
+
+@pytest.mark.parametrize("referer", ["", "https://elsewhere.test/", "javascript:alert(1)"])
+def test_the_link_to_a_fresh_form_stays_on_the_site(serve, referer):
+    api = serve(idempotent_form(pay))
+    refusal = api.post("/", headers={"Referer": referer}, PATH_INFO="//elsewhere.test/")
+    assert Page(refusal).links == ["/%2Felsewhere.test/"]
+
+
+def test_a_form_is_refused_with_the_offer_once_its_result_has_expired(serve, monkeypatch):
+    api = serve(idempotent_form(pay))
+    submit = open_form(api)
+    submit(memo="rent")
+    IdempotencyKey.objects.update(expires_at=timezone.now())
+    monkeypatch.setattr("django_idempotency.forms.time", lambda: time.time() + WEEK)
+    refusal = submit(memo="rent")
+    assert (refusal.status_code, "out of date" in refusal.text, payments()) == (410, True, 1)
+    assert (accept_offer(api, refusal).status_code, payments()) == (302, 2)
+
+
+def test_a_form_that_was_submitted_just_in_time_still_replays(serve, monkeypatch):
+    submit = open_form(serve(idempotent_form(pay)), idempotency_key=key_aged(WEEK - 600))
+    first = submit(memo="rent")
+    monkeypatch.setattr("django_idempotency.forms.time", lambda: time.time() + 1200)
+    assert (submit(memo="rent")["Location"], payments()) == (first.url, 1)
+    assert Page(submit(memo="other")).links == [first.url]
+
+
+@COMMITS
+def test_an_old_form_that_stopped_halfway_is_resumed(serve, monkeypatch):
+    @idempotent_form(resumable=True)
+    def check_out(request):
+        current_operation().step("pay", lambda: PaymentFactory().pk)
+        return HttpResponse(status=statuses.pop(0))
+
+    api, statuses, data = serve(check_out), [503, 200], {"idempotency_key": key_aged(0)}
+    api.post("/", data)
+    monkeypatch.setattr("django_idempotency.forms.time", lambda: time.time() + WEEK)
+    assert (api.post("/", data).status_code, payments()) == (200, 1)
+
+
+@pytest.mark.parametrize(
+    ("key", "retention", "status"),
+    [
+        (key_aged(7200), 3600, 410),
+        (key_aged(10**9), FOREVER, 302),
+        (key_aged(-7200), 3600, 302),  # From a server whose clock is ahead.
+        (str(uuid4()), 3600, 302),  # From a page that an earlier release rendered.
+        (f"{uuid4()}.{'9' * 200}", 3600, 302),
+    ],
+    ids=["old", "kept forever", "from the future", "bare", "of another shape"],
+)
+def test_only_a_dated_key_can_be_too_old(serve, key, retention, status):
+    api = serve(idempotent_form(pay, retention=retention))
+    assert api.post("/", {"idempotency_key": key}).status_code == status
+
+
+def test_the_testing_tools_work_on_forms_and_add_no_message(serve):
+    api = serve(idempotent_form(pay))
+    with retry_every_write():
+        assert is_replay(api.post("/", {"memo": "rent"}))
+    assert (shown(api), payments()) == (["Paid."], 1)
+    assert_idempotent(api, "/", data={"memo": "a"}, changed={"memo": "b"}, effect=payments)

@@ -1,0 +1,355 @@
+"""The pages in real browsers. A screenshot of each test's last page is left in its tmp_path."""
+
+import threading
+from contextlib import contextmanager
+from uuid import uuid4
+
+import pytest
+from django import forms
+from django.core.signals import request_started
+from django.db.models.signals import post_save
+from django.http import HttpResponse
+from django.template import engines
+from django.urls import include, path
+from pytest_django.live_server_helper import LiveServer
+from selenium.webdriver.support.ui import Select
+
+from accounting import pages
+from accounting.models import Invoice
+from django_idempotency.forms import idempotent_form
+from tests.sample.factories import TokenFactory, UserFactory
+from tests.support.browsers import Browser, chromium, firefox
+from tests.support.processes import PATIENCE, wait_until
+
+pytestmark = [pytest.mark.vendors("postgresql"), pytest.mark.urls(__name__)]
+
+VALUES = {"customer": 'Ini"<b>', "net_amount": "1.50"}
+ISSUE, AS_NEW = "Issue invoice", "Submit these values as a new one"
+AGAIN, REFUSED = "had already been submitted", "The first submission stands"
+BROWSERS = {
+    "chromium": (chromium, False),
+    "chromium-bfcache": (chromium, True),
+    "firefox": (firefox, False),
+    "firefox-bfcache": (firefox, True),
+}
+
+# The sample's form has never_cache. Many forms do not, and browsers treat those differently.
+FORM, CACHED = "/invoices/new/", "/cached/"
+on_both_forms = pytest.mark.parametrize(
+    "form", [pytest.param(FORM, marks=pytest.mark.slow), CACHED], indirect=True
+)
+
+
+def in_browsers(*quick):
+    """Run the test in every browser. All but those named are left to the longer run."""
+    each = [pytest.param(it, marks=() if it in quick else pytest.mark.slow) for it in BROWSERS]
+    return pytest.mark.parametrize("driver", each, indirect=True, scope="module")
+
+
+# The server knows of no password here: the form has a text field, and writing it is left to a
+# variable. The button next to it shows what was typed, as many do.
+BY_HAND = """{% load idempotency %}<form method="post">{% csrf_token %}{% idempotency_key %}
+<input name="memo"><textarea name="a b"></textarea>
+{% if kind %}<input name="pin" type="{{ kind }}">
+<button type="button" onclick="this.form.pin.type = 'text'">Show</button>{% endif %}
+<button name="do" value="pay">Pay</button></form>"""
+
+
+class PinForm(forms.Form):
+    memo, pin = forms.CharField(), forms.CharField()
+
+
+@idempotent_form(scope=lambda request: "anyone")
+def by_hand(request):
+    if request.method == "POST":
+        return HttpResponse(repr([request.POST[name] for name in ("memo", "a b", "do")]))
+    context = {"kind": request.GET.get("kind"), "form": PinForm()}
+    return HttpResponse(engines["django"].from_string(BY_HAND).render(context, request))
+
+
+urlpatterns = [
+    path("cached/", pages.new_invoice.__wrapped__),
+    path("by-hand/", by_hand),
+    path("", include("config.urls")),
+]
+
+
+@pytest.fixture(scope="module")
+def site(django_db_setup):
+    server = LiveServer("127.0.0.1")
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def driver(request, site):
+    start, has_bfcache = BROWSERS[request.param]
+    with start(has_bfcache) as driver:
+        driver.has_bfcache = has_bfcache
+        yield driver
+
+
+@pytest.fixture
+def browser(driver, site, transactional_db, tmp_path):
+    browser = Browser(driver, site.url)
+    first_tab = browser.new_tab()
+    yield browser
+    driver.save_screenshot(tmp_path / "last.png")
+    driver.delete_all_cookies()
+    browser.return_to(first_tab)
+
+
+@pytest.fixture
+def form(request, browser, client, settings):
+    """The form, filled in by a user who is logged in."""
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    user = UserFactory(username="ann")
+    user.set_password("secret")
+    user.save()
+    client.force_login(user)
+    browser.open("/login/")
+    browser.driver.add_cookie({"name": "sessionid", "value": client.cookies["sessionid"].value})
+    browser.path = getattr(request, "param", FORM)
+    browser.open(browser.path)
+    browser.fill(**VALUES)
+    return browser
+
+
+def amounts():
+    return list(Invoice.objects.order_by("number").values_list("net_amount", flat=True))
+
+
+def back_to_the_form(form, times=1, **changes):
+    """Firefox does not keep what was typed into a page with never_cache."""
+    form.go_back(times)
+    if form.path == CACHED:
+        wait_until(lambda: form.value("customer") == VALUES["customer"], "the typed values")
+    form.fill(**VALUES | changes)
+
+
+@contextmanager
+def first_waits_for_second():
+    """The submission that saves an invoice commits only once another submission has arrived."""
+    posts = threading.Semaphore(0)
+
+    def count(environ, **kwargs):
+        if environ["REQUEST_METHOD"] == "POST":
+            posts.release()
+
+    def wait(**kwargs):
+        assert all(posts.acquire(timeout=PATIENCE) for _ in range(2))
+
+    request_started.connect(count)
+    post_save.connect(wait, Invoice)
+    yield
+    request_started.disconnect(count)
+    post_save.disconnect(wait, Invoice)
+
+
+def double_click(form, label):
+    # By a script, as a driver does not answer while a page is on its way.
+    clicks = "for (const delay of [0, 400]) setTimeout(() => arguments[0].click(), delay)"
+    with first_waits_for_second():
+        return form.leave(lambda: form.run(clicks, form.control(label)))
+
+
+@in_browsers()
+@pytest.mark.parametrize("form", [CACHED], indirect=True)
+def test_the_back_forward_cache_is_on_or_off_as_asked(form):
+    form.run("document.title = 'The same page'")
+    form.click(ISSUE)
+    form.go_back()
+    assert (form.driver.title == "The same page") == form.driver.has_bfcache
+
+
+@in_browsers("chromium")
+def test_a_double_click_issues_one_invoice_and_shows_its_message_once(form):
+    page = double_click(form, ISSUE)
+    assert (page.count("Invoice 1 has been issued"), page.count(AGAIN), amounts()) == (1, 1, [150])
+
+
+@in_browsers("chromium", "firefox-bfcache")
+@on_both_forms
+def test_going_back_and_resubmitting_lands_on_the_first_invoice(form):
+    assert AGAIN not in form.click(ISSUE)
+    back_to_the_form(form)
+    page = form.click(ISSUE)
+    assert (AGAIN in page, "Invoice 1" in page, amounts()) == (True, True, [150])
+
+
+@in_browsers("chromium")
+@on_both_forms
+def test_changed_values_can_be_submitted_as_a_new_invoice_with_a_double_click(form):
+    form.click(ISSUE)
+    back_to_the_form(form, net_amount="9")
+    assert (REFUSED in form.click(ISSUE), amounts()) == (True, [150])
+    page = double_click(form, AS_NEW)
+    assert ("Invoice 2" in page, VALUES["customer"] in page, amounts()) == (True, True, [150, 900])
+
+
+@in_browsers()
+@pytest.mark.parametrize("form", [CACHED], indirect=True)
+def test_the_refusal_makes_one_new_invoice_however_often_it_is_loaded(form):
+    form.click(ISSUE)
+    back_to_the_form(form, net_amount="9")
+    form.click(ISSUE)
+    form.click(AS_NEW)
+    form.go_back()
+    assert REFUSED in form.reload()
+    assert (AGAIN in form.click(AS_NEW), amounts()) == (True, [150, 900])
+
+
+@in_browsers("firefox-bfcache")
+@pytest.mark.parametrize("form", [CACHED], indirect=True)
+def test_after_a_reload_the_key_is_new_only_if_the_typed_values_are_gone(form):
+    key = form.value("idempotency_key")
+    form.click(ISSUE)
+    back_to_the_form(form)
+    form.reload()
+    is_kept = form.driver.name == "firefox"
+    assert (bool(form.value("customer")), form.value("idempotency_key") == key) == (is_kept,) * 2
+    form.fill(customer="Hooli", net_amount="5")
+    if REFUSED in form.click(ISSUE):
+        form.click(AS_NEW)
+    assert amounts() == [150, 500]
+
+
+@in_browsers()
+def test_a_fresh_form_with_the_same_values_is_a_new_invoice(form):
+    form.click(ISSUE)
+    form.click("New invoice")
+    form.fill(**VALUES)
+    assert (AGAIN in form.click(ISSUE), amounts()) == (False, [150, 150])
+
+
+@in_browsers("chromium")
+@on_both_forms
+def test_a_corrected_form_issues_one_invoice_whichever_page_is_submitted(form):
+    form.fill(vat_rate="200")
+    assert "less than or equal to 100" in form.click(ISSUE)
+    form.fill(vat_rate="10")
+    form.click(ISSUE)
+    back_to_the_form(form, 2, vat_rate="10")
+    assert (AGAIN in form.click(ISSUE), amounts()) == (True, [150])
+
+
+@in_browsers()
+@on_both_forms
+def test_reloading_the_page_that_showed_errors_offers_both_ways_on(form):
+    form.fill(vat_rate="200")
+    form.click(ISSUE)
+    form.fill(vat_rate="10")
+    form.click(ISSUE)
+    form.go_back()
+    assert REFUSED in form.reload()  # This posts VAT 200 again.
+    assert "less than or equal to 100" in form.click(AS_NEW)
+    form.fill(net_amount="9", vat_rate="10")
+    assert ("Invoice 2" in form.click(ISSUE), amounts()) == (True, [150, 900])
+
+
+@in_browsers()
+@on_both_forms
+def test_an_order_that_has_an_invoice_can_be_changed_after_going_back(form):
+    form.fill(order="PO-1")
+    form.click(ISSUE)
+    form.open(f"{form.path}?another")
+    form.fill(**VALUES, order="PO-1")
+    assert "already has invoice 1" in form.click(ISSUE)
+    back_to_the_form(form, order="PO-2")
+    assert ("Invoice 2" in form.click(ISSUE), amounts()) == (True, [150, 150])
+
+
+@in_browsers()
+@pytest.mark.parametrize("is_duplicate", [False, True])
+def test_a_second_tab_is_a_new_form_unless_it_is_a_duplicate_which_says_so(form, is_duplicate):
+    key, first_tab = form.value("idempotency_key"), form.new_tab()
+    form.open(FORM)
+    form.fill(**VALUES)
+    if is_duplicate:  # No driver can duplicate a tab. Doing so copies the history, with the key.
+        form.run("arguments[0].value = arguments[1]", form.find("[name=idempotency_key]"), key)
+    form.click(ISSUE)
+    form.return_to(first_tab)
+    assert (AGAIN in form.click(ISSUE), len(amounts())) == (is_duplicate, 1 if is_duplicate else 2)
+
+
+@in_browsers("chromium")
+@on_both_forms
+def test_logging_out_and_in_again_makes_no_second_invoice(form):
+    form.click(ISSUE)
+    first_tab = form.new_tab()
+    form.open("/invoices/")
+    form.click("Log out")
+    form.fill(username="ann", password="secret")
+    form.click("Log in")
+    form.return_to(first_tab)
+    back_to_the_form(form)
+    page = form.click(ISSUE)
+    # A page from one of the browser's caches still has the CSRF token of the first login.
+    if form.path == CACHED and "that invoice stands" in page:
+        assert "#1" in form.click("Look for it in the list")
+    else:
+        assert AGAIN in page
+    assert "Invoice 1" in form.leave(lambda: form.driver.get(f"{form.url}/invoices/1/"))
+    assert amounts() == [150]
+
+
+@in_browsers("chromium")
+def test_a_form_older_than_the_retention_is_refused_with_the_offer(form):
+    field = form.find("[name=idempotency_key]")
+    form.run("arguments[0].value = arguments[1]", field, f"{uuid4()}.1000000000")
+    assert ("out of date" in form.click(ISSUE), amounts()) == (True, [])
+    assert ("Invoice 1" in form.click(AS_NEW), amounts()) == (True, [150])
+
+
+@in_browsers("firefox-bfcache")
+def test_after_a_logout_going_back_shows_no_invoice(form):
+    form.click(ISSUE)
+    form.click("Invoices")
+    form.click("Log out")
+    for _ in range(3):
+        page = form.go_back()
+        assert ("Password" in page, VALUES["customer"] in page) == (True, False)
+
+
+@in_browsers("chromium")
+@pytest.mark.parametrize("kind", ["", "password"])
+def test_a_form_written_by_hand_is_offered_again_unless_it_has_a_password(browser, kind):
+    browser.open(f"/by-hand/?kind={kind}")
+    for memo in ("first", "second"):
+        browser.fill(**{"memo": memo, "a b": "\none\ntwo"}, **({"pin": "ponies"} if kind else {}))
+        if kind:
+            browser.control("Show").click()
+        if REFUSED not in browser.click("Pay"):
+            browser.go_back()
+    if kind:
+        assert "ponies" not in browser.driver.page_source
+        browser.click("Start again")
+        assert "first" not in browser.click("Pay")
+    else:
+        assert browser.click(AS_NEW) == repr(["second", "\r\none\r\ntwo", "pay"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ["chromium"], indirect=True, scope="module")
+@pytest.mark.parametrize("name", ["invoices", "payouts", "checkout"])
+def test_the_api_docs_need_no_outside_assets_and_fill_in_valid_forms(browser, provider, name):
+    browser.open("/api/docs/")
+    browser.wait_for("/api/checkout/")
+    loaded = browser.run("return performance.getEntriesByType('resource').map(it => it.name)")
+    assert all(url.startswith(browser.url) for url in loaded)
+    browser.run("ui.preauthorizeApiKey('tokenAuth', arguments[0])", f"Token {TokenFactory().key}")
+
+    def part(selector):
+        selector = f"#operations-{name}-{name}_create {selector}"
+        return wait_until(lambda: browser.driver.find_elements("css selector", selector), selector)[
+            0
+        ]
+
+    part("button").click()
+    part(".try-out__btn").click()
+    Select(part(".body-param-content-type select")).select_by_index(1)
+    part("[data-param-name=Idempotency-Key] input").send_keys("k")
+    part("[data-property-name] input")
+    part(".execute").click()
+    assert "x-www-form-urlencoded" in part(".curl-command").text
+    assert part(".live-responses-table tbody .response-col_status").text == "201"
