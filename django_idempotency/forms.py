@@ -20,7 +20,7 @@ from django.utils.translation import gettext
 from django_idempotency import compat
 from django_idempotency.core.hold import Hold
 from django_idempotency.core.outcomes import Outcome, Result
-from django_idempotency.exceptions import KeyExpired, Refusal
+from django_idempotency.exceptions import KeyExpired, KeyInFlight, Refusal
 from django_idempotency.formats.requests import CSRF_FIELD, NAMES_FIELD
 from django_idempotency.http import responses
 from django_idempotency.http.attempt import Attempt, Handler
@@ -117,8 +117,9 @@ class FormGuard(Guard):
         return response
 
     def refuse(self, exchange: Exchange, error: Refusal, claim: Claim) -> HttpResponseBase:
-        offers: dict[str, Any] = {"fields": _as_new_submission(exchange.raw, claim)}
-        first = getattr(error, "_first", None)
+        offers, first = dict[str, Any](), getattr(error, "_first", None)
+        if not isinstance(error, KeyInFlight):
+            offers["fields"] = _as_new_submission(exchange.raw, claim)
         if first and first.content and may_replay(exchange, claim.options):
             offers["first_url"] = responses.rebuild(first).get("Location")
         setattr(exchange.request, OFFERS, offers)
@@ -143,7 +144,7 @@ def _as_new_submission(request: HttpRequest, claim: Claim) -> list[tuple[str, st
     # The new key follows from the old one and the values, so that loading the page again offers
     # the same one. For that its time is rounded down too, by at most half of the retention.
     seed = key if DATED_KEY.fullmatch(key) else uuid4()  # Any other key may be easy to guess.
-    random = salted_hmac(__name__, repr((seed, typed)), algorithm="sha256").digest()[:16]
+    bits = salted_hmac(__name__, repr((seed, typed)), algorithm="sha256").digest()[:16]
     now, period = int(time()), claim.options.retention // timedelta(seconds=2) or 1
-    new_key = f"{UUID(bytes=random, version=4)}.{now - now % period}"
+    new_key = f"{UUID(bytes=bits, version=4)}.{now - now % period}"
     return [(name, new_key if name == key_field else value) for name, value in sent]

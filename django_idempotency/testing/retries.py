@@ -17,7 +17,7 @@ from django_idempotency import compat
 from django_idempotency.forms import FormGuard
 from django_idempotency.http.bodies import FORM, MULTIPART
 from django_idempotency.http.exchange import APIExchange, Exchange
-from django_idempotency.http.guard import PLAIN_GUARD
+from django_idempotency.http.guard import PLAIN_GUARD, Guard
 from django_idempotency.http.responses import EXPIRES_HEADER, REPLAYED_HEADER
 from django_idempotency.options import get_settings
 from django_idempotency.routes import WRITES, Endpoint
@@ -32,7 +32,12 @@ def retry_every_write() -> Iterator[None]:
 
     The test gets the replay, so a test that starts to fail shows what a key or a retry changes.
     """
-    with patch.object(Client, "generic", _send), patch.object(AsyncClient, "generic", _asend):
+    with (
+        patch.object(Client, "generic", _send),
+        patch.object(AsyncClient, "generic", _asend),
+        # A test of a view's messages must not also find the one that announces a replay.
+        patch.object(FormGuard, "replay", Guard.replay),
+    ):
         yield
 
 

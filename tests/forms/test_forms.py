@@ -14,7 +14,7 @@ from django.template.response import TemplateResponse
 
 from django_idempotency.forms import idempotent_form
 from tests.factories import PaymentFactory
-from tests.testapp.api import is_replay, payments
+from tests.testapp.api import RANDOM, is_replay, payments
 
 pytestmark = pytest.mark.django_db
 
@@ -60,10 +60,10 @@ def test_an_invalid_form_can_be_corrected_under_the_same_key(serve):
 
 def test_a_rejection_that_wrote_something_is_replayed_and_corrected_under_the_same_key(serve):
     api = serve(view)
-    declined, again = submit(api, "k", 0), submit(api, "k", 0)
-    assert (is_replay(again), key_in(declined), key_in(again), payments()) == (True, "k", "k", 1)
+    declined, again = submit(api, RANDOM, 0), submit(api, RANDOM, 0)
+    assert (is_replay(again), {key_in(declined), key_in(again)}, payments()) == (True, {RANDOM}, 1)
     assert not get_messages(again.wsgi_request)  # It would be shown after the corrected form.
-    assert submit(api, "k", 1).status_code == 302
+    assert submit(api, RANDOM, 1).status_code == 302
 
 
 def test_a_success_that_wrote_nothing_is_kept(serve):

@@ -40,7 +40,7 @@ def pay(request, template="{% idempotency_key %}"):
     if request.method == "POST":
         messages.success(request, "Paid.")
         return redirect(f"/payments/{PaymentFactory().pk}/")
-    template = "{% load idempotency %}{% for m in messages %}{{ m }}|{% endfor %}" + template
+    template = "{% load idempotency %}{% for m in messages %}{{ m }}<hr>{% endfor %}" + template
     page = engines["django"].from_string(template)
     return HttpResponse(page.render({"form": PaymentForm()}, request))
 
@@ -75,7 +75,7 @@ def key_aged(seconds):
 
 
 def shown(api):
-    return api.get("/").text.split("|")[:-1]
+    return api.get("/").text.split("<hr>")[:-1]
 
 
 @pytest.mark.parametrize("storage", ["cookie.CookieStorage", "session.SessionStorage"])

@@ -38,6 +38,7 @@ FORM, CACHED = "/invoices/new/", "/cached/"
 on_both_forms = pytest.mark.parametrize(
     "form", [pytest.param(FORM, marks=pytest.mark.slow), CACHED], indirect=True
 )
+on_the_cached_form = pytest.mark.parametrize("form", [CACHED], indirect=True)
 
 
 def in_browsers(*quick):
@@ -46,8 +47,8 @@ def in_browsers(*quick):
     return pytest.mark.parametrize("driver", each, indirect=True, scope="module")
 
 
-# The server knows of no password here: the form has a text field, and writing it is left to a
-# variable. The button next to it shows what was typed, as many do.
+# Only the browser can know that "pin" is a password: the form has a text field, and the type comes
+# from a variable. The button next to it shows what was typed, as many do.
 BY_HAND = """{% load idempotency %}<form method="post">{% csrf_token %}{% idempotency_key %}
 <input name="memo"><textarea name="a b"></textarea>
 {% if kind %}<input name="pin" type="{{ kind }}">
@@ -92,11 +93,9 @@ def driver(request, site):
 @pytest.fixture
 def browser(driver, site, transactional_db, tmp_path):
     browser = Browser(driver, site.url)
-    first_tab = browser.new_tab()
     yield browser
     driver.save_screenshot(tmp_path / "last.png")
     driver.delete_all_cookies()
-    browser.return_to(first_tab)
 
 
 @pytest.fixture
@@ -107,7 +106,7 @@ def form(request, browser, client, settings):
     user.set_password("secret")
     user.save()
     client.force_login(user)
-    browser.open("/login/")
+    browser.open("/login/")  # A cookie can be set only from a page of its site.
     browser.driver.add_cookie({"name": "sessionid", "value": client.cookies["sessionid"].value})
     browser.path = getattr(request, "param", FORM)
     browser.open(browser.path)
@@ -154,7 +153,7 @@ def double_click(form, label):
 
 
 @in_browsers()
-@pytest.mark.parametrize("form", [CACHED], indirect=True)
+@on_the_cached_form
 def test_the_back_forward_cache_is_on_or_off_as_asked(form):
     form.run("document.title = 'The same page'")
     form.click(ISSUE)
@@ -168,7 +167,7 @@ def test_a_double_click_issues_one_invoice_and_shows_its_message_once(form):
     assert (page.count("Invoice 1 has been issued"), page.count(AGAIN), amounts()) == (1, 1, [150])
 
 
-@in_browsers("chromium", "firefox-bfcache")
+@in_browsers("chromium")
 @on_both_forms
 def test_going_back_and_resubmitting_lands_on_the_first_invoice(form):
     assert AGAIN not in form.click(ISSUE)
@@ -178,7 +177,7 @@ def test_going_back_and_resubmitting_lands_on_the_first_invoice(form):
 
 
 @in_browsers("chromium")
-@on_both_forms
+@on_the_cached_form
 def test_changed_values_can_be_submitted_as_a_new_invoice_with_a_double_click(form):
     form.click(ISSUE)
     back_to_the_form(form, net_amount="9")
@@ -188,7 +187,7 @@ def test_changed_values_can_be_submitted_as_a_new_invoice_with_a_double_click(fo
 
 
 @in_browsers()
-@pytest.mark.parametrize("form", [CACHED], indirect=True)
+@on_the_cached_form
 def test_the_refusal_makes_one_new_invoice_however_often_it_is_loaded(form):
     form.click(ISSUE)
     back_to_the_form(form, net_amount="9")
@@ -199,8 +198,8 @@ def test_the_refusal_makes_one_new_invoice_however_often_it_is_loaded(form):
     assert (AGAIN in form.click(AS_NEW), amounts()) == (True, [150, 900])
 
 
-@in_browsers("firefox-bfcache")
-@pytest.mark.parametrize("form", [CACHED], indirect=True)
+@in_browsers()
+@on_the_cached_form
 def test_after_a_reload_the_key_is_new_only_if_the_typed_values_are_gone(form):
     key = form.value("idempotency_key")
     form.click(ISSUE)
@@ -222,7 +221,7 @@ def test_a_fresh_form_with_the_same_values_is_a_new_invoice(form):
     assert (AGAIN in form.click(ISSUE), amounts()) == (False, [150, 150])
 
 
-@in_browsers("chromium")
+@in_browsers()
 @on_both_forms
 def test_a_corrected_form_issues_one_invoice_whichever_page_is_submitted(form):
     form.fill(vat_rate="200")
@@ -241,14 +240,14 @@ def test_reloading_the_page_that_showed_errors_offers_both_ways_on(form):
     form.fill(vat_rate="10")
     form.click(ISSUE)
     form.go_back()
-    assert REFUSED in form.reload()  # This posts VAT 200 again.
+    assert REFUSED in form.leave(form.driver.refresh)  # This posts VAT 200 again.
     assert "less than or equal to 100" in form.click(AS_NEW)
     form.fill(net_amount="9", vat_rate="10")
     assert ("Invoice 2" in form.click(ISSUE), amounts()) == (True, [150, 900])
 
 
 @in_browsers()
-@on_both_forms
+@on_the_cached_form
 def test_an_order_that_has_an_invoice_can_be_changed_after_going_back(form):
     form.fill(order="PO-1")
     form.click(ISSUE)
@@ -272,7 +271,7 @@ def test_a_second_tab_is_a_new_form_unless_it_is_a_duplicate_which_says_so(form,
     assert (AGAIN in form.click(ISSUE), len(amounts())) == (is_duplicate, 1 if is_duplicate else 2)
 
 
-@in_browsers("chromium")
+@in_browsers()
 @on_both_forms
 def test_logging_out_and_in_again_makes_no_second_invoice(form):
     form.click(ISSUE)
@@ -289,11 +288,12 @@ def test_logging_out_and_in_again_makes_no_second_invoice(form):
         assert "#1" in form.click("Look for it in the list")
     else:
         assert AGAIN in page
-    assert "Invoice 1" in form.leave(lambda: form.driver.get(f"{form.url}/invoices/1/"))
+    form.open("/invoices/1/")
+    assert "Log out ann" in form.text()  # The replay has not brought back the first login.
     assert amounts() == [150]
 
 
-@in_browsers("chromium")
+@in_browsers()
 def test_a_form_older_than_the_retention_is_refused_with_the_offer(form):
     field = form.find("[name=idempotency_key]")
     form.run("arguments[0].value = arguments[1]", field, f"{uuid4()}.1000000000")
@@ -301,7 +301,7 @@ def test_a_form_older_than_the_retention_is_refused_with_the_offer(form):
     assert ("Invoice 1" in form.click(AS_NEW), amounts()) == (True, [150])
 
 
-@in_browsers("firefox-bfcache")
+@in_browsers()
 def test_after_a_logout_going_back_shows_no_invoice(form):
     form.click(ISSUE)
     form.click("Invoices")

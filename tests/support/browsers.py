@@ -49,7 +49,8 @@ def firefox(bfcache=True):
         "network.trr.mode": 5,
         "extensions.systemAddon.update.enabled": False,
         "media.gmp-manager.updateEnabled": False,
-        "dom.ipc.processPrelaunch.enabled": False,
+        "dom.ipc.processPrelaunch.enabled": False,  # These two save starting processes.
+        "dom.ipc.processCount.webIsolated": 1,
     }.items():
         options.set_preference(name, value)
     return webdriver.Firefox(options, webdriver.FirefoxService(str(program("geckodriver"))))
@@ -69,8 +70,10 @@ class Browser:
         """What the page says, or nothing until it has loaded."""
         try:
             return self.run(
-                "return document.readyState == 'complete' && !window.isLeft"
-                " ? document.body.innerText : ''"
+                # Firefox's own error pages never become complete.
+                "const isError = document.documentURI.startsWith('about:neterror');"
+                "const isLoaded = isError || document.readyState == 'complete';"
+                "return isLoaded && !window.isLeft ? document.body.innerText : ''"
             )
         except WebDriverException:  # Between two pages.
             return ""
