@@ -2,6 +2,7 @@ import logging
 
 import pytest
 from django.db import connection, transaction
+from django.http import HttpResponse
 
 from django_idempotency import idempotent, once, signals
 from django_idempotency.exceptions import KeyReused
@@ -12,7 +13,8 @@ from tests.testapp.api import is_replay, payments
 from tests.testapp.fixtures import COMMITS
 from tests.testapp.views import pay
 
-NAMES = {getattr(signals, f"operation_{n}"): n for n in ("completed", "replayed", "refused")}
+OUTCOMES = "completed", "replayed", "refused", "failed"
+NAMES = {getattr(signals, f"operation_{name}"): name for name in OUTCOMES}
 
 call = once(key="k{number}")(lambda number, amount=1: PaymentFactory().pk)
 
@@ -66,7 +68,33 @@ def test_calls_and_events_are_signalled_and_a_nested_refusal_only_once(serve, he
         ("completed", "call", "k1"),
         ("replayed", "call", "k1"),
         ("refused", "call", "k1", "idempotency_key_reuse"),
+        ("failed", "call", "outer", "idempotency_key_reuse"),
     ]
+
+
+def test_each_has_the_status_and_an_attempt_that_stored_nothing_is_reported(
+    serve, committing, listen, caplog
+):
+    def view(request):
+        return HttpResponse(status=statuses.pop(0) or 1 / 0)
+
+    def receiver(signal, status, error=None, **kwargs):
+        heard.append((NAMES[signal], status, type(error).__name__ if error else None))
+
+    caplog.set_level(logging.INFO, "django_idempotency")
+    listen(receiver)
+    statuses, heard = [503, None, 201], []
+    api = serve(idempotent(view), raise_request_exception=False)
+    api.send(), api.send(), api.send(), api.send(), api.send({"amount": 2}), call(1)
+    assert heard == [
+        ("failed", 503, None),
+        ("failed", 500, "ZeroDivisionError"),
+        ("completed", 201, None),
+        ("replayed", 201, None),
+        ("refused", 422, "KeyReused"),
+        ("completed", None, None),
+    ]
+    assert "Stored nothing (503) for request 'POST /pay/': key 'k'" in caplog.text
 
 
 @COMMITS

@@ -43,6 +43,7 @@ def test_after_a_kill_at_any_point_of_an_undo_no_retry_resumes(fork, configure):
     assert seen == {RAN, IN_FLIGHT, ABANDONED}
 
 
+@pytest.mark.slow
 def test_after_a_kill_at_any_point_of_finishing_there_is_one_invoice(fork, configure):
     configure()
     survivor = fork()
@@ -58,8 +59,8 @@ def test_after_a_kill_at_any_point_of_finishing_there_is_one_invoice(fork, confi
     ("prepare", "paused", "intruder"),
     [
         (strand, recover_one, retry),
-        (strand, retry, recover_one),
-        (str, retry, recover_one),
+        pytest.param(strand, retry, recover_one, marks=pytest.mark.slow),
+        pytest.param(str, retry, recover_one, marks=pytest.mark.slow),
         (strand, recover_one, recover_one),
     ],
     ids=["a retry intrudes", "on a retry", "on a live first attempt", "on another recovery"],

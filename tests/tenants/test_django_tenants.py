@@ -34,8 +34,11 @@ def server():
 
 
 def tenant_site(directory, server, setting):
-    return Site(
-        directory,
+    return Site(directory, **tenant_settings(server, setting))
+
+
+def tenant_settings(server, setting):
+    return dict(  # noqa: C408
         DATABASES={"default": server.url},
         DATABASE_ENGINE="django_tenants.postgresql_backend",
         DATABASE_ROUTERS=["django_tenants.routers.TenantSyncRouter"],
@@ -109,6 +112,7 @@ def check_out():
 def settle(operation):
     enqueue(app.signature("receipt"), operation.results["order"].reference)
     connection.run_on_commit.clear()  # As if the process had died just after the commit.
+    return operation.abandon()
 
 app = Celery(broker="memory://")
 before_task_publish.connect(note)
