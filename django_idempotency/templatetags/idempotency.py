@@ -1,3 +1,4 @@
+import re
 from time import time
 from typing import Any
 from urllib.parse import quote
@@ -11,6 +12,8 @@ from django.utils.safestring import mark_safe
 from django_idempotency import compat
 from django_idempotency.formats.requests import NAMES_FIELD
 from django_idempotency.forms import FIELD, FRESH_KEYS, SHOWED_ERRORS
+
+PASSWORD_INPUT = re.compile(r"type\W*password", re.IGNORECASE)
 
 register = template.Library()
 renderer = DjangoTemplates()  # As for Django's widgets: it works whatever the TEMPLATES setting is.
@@ -36,8 +39,10 @@ def idempotency_key(context: template.Context, name: str = FIELD) -> str:
 def _names(context: Any, forms: list[Any]) -> str:
     """The fields that are known not to be passwords, for a browser that runs no script."""
     # A template may write a password input by hand, whichever widget the form has for it.
-    if "password" in (context.template.source + context.render_context.template.source).lower():
-        return ""
+    for each in (context.template, context.render_context.template):
+        # A partial is no Template, and has no source to look at.
+        if not isinstance(each, template.Template) or PASSWORD_INPUT.search(each.source):
+            return ""
     fields = [field for form in forms if isinstance(form, BaseForm) for field in form]
     kinds = [(it.html_name, getattr(it.field.widget, "input_type", None)) for it in fields]
     passwords = {name for name, kind in kinds if kind == "password"}

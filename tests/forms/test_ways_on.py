@@ -5,6 +5,7 @@ from datetime import timedelta
 from html.parser import HTMLParser
 from uuid import uuid4
 
+import django
 import pytest
 from django import forms
 from django.contrib import messages
@@ -139,6 +140,9 @@ SECRETS = {
     "a page from an earlier release": (pay, {"memo": "ponies", "idempotency_fields": []}),
     "a file": (pay, {"memo": "ponies", "scan": SimpleUploadedFile("scan.pdf", b"")}),
 }
+if django.VERSION >= (6, 0):
+    PARTIAL = "{% partialdef pay inline %}{% idempotency_key %}{% endpartialdef %}"
+    SECRETS["a partial"] = (lambda request: pay(request, PARTIAL), {"memo": "ponies"})
 
 
 @pytest.mark.parametrize(("view", "values"), SECRETS.values(), ids=SECRETS)
