@@ -33,8 +33,8 @@ class DatabaseFilter(admin.SimpleListFilter):
         return [(alias, alias) for alias in aliases()[1:]]
 
     def choices(self, changelist: Any) -> Any:
-        unfiltered, *others = super().choices(changelist)
-        return [unfiltered | {"display": write_alias()}, *others]
+        (first, *others), is_usual = super().choices(changelist), self.value() not in aliases()[1:]
+        return [first | {"display": write_alias(), "selected": is_usual}, *others]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset  # get_queryset() has chosen the database, as a row's page needs it too.
