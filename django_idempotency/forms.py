@@ -9,7 +9,8 @@ from typing import Any, TypeVar, Unpack, overload
 from urllib.parse import unquote
 from uuid import UUID, uuid4
 
-from django.contrib.messages import WARNING, Message
+from django.contrib.messages import WARNING
+from django.contrib.messages.storage.base import Message
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.utils.crypto import salted_hmac

@@ -141,7 +141,7 @@ SECRETS = {
     "a file": (pay, {"memo": "ponies", "scan": SimpleUploadedFile("scan.pdf", b"")}),
 }
 if django.VERSION >= (6, 0):
-    PARTIAL = "{% partialdef pay inline %}{% idempotency_key %}{% endpartialdef %}"
+    PARTIAL = "{% partialdef pay %}{% idempotency_key %}{% endpartialdef %}{% partial pay %}"
     SECRETS["a partial"] = (lambda request: pay(request, PARTIAL), {"memo": "ponies"})
 
 
