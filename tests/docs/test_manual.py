@@ -88,7 +88,7 @@ def test_the_reference_shows_a_real_refusal():
 def test_the_reference_lists_every_signal_header_and_method_of_an_operation():
     names = [f"``{name}``" for name, value in vars(signals).items() if isinstance(value, Signal)]
     names += [f"``{name}``" for name in (responses.REPLAYED_HEADER, responses.EXPIRES_HEADER)]
-    names += [f"operation.{name}(" for name in vars(Operation) if not name.startswith("_")]
+    names += [f":: operation.{name}" for name in vars(Operation) if not name.startswith("_")]
     assert [name for name in names if name not in REFERENCE] == []
 
 

@@ -17,11 +17,11 @@ app = Celery()
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks(force=True)
 for entry in app.conf.beat_schedule.values():
-    print("purged", app.tasks[entry["task"]].apply().get())
+    print("purged", app.tasks[entry["task"]].apply().get()["deleted"])
 """
 
 
-def test_a_new_project_gets_a_protected_endpoint_and_a_purge(project, tmp_path):
+def test_a_new_project_gets_a_protected_endpoint_and_its_upkeep(project, tmp_path):
     program("curl")
     *_, serve, curl = commands(README, "Protect an endpoint")
     port = free_port()
@@ -44,7 +44,7 @@ def test_a_new_project_gets_a_protected_endpoint_and_a_purge(project, tmp_path):
         assert send("Idempotency-Key", "Other-Header") == (400, False, None)
         assert send("order-17:payment", "new") == (201, False, 2)
 
-    [cron] = [each.code for each in examples(README) if "idempotency_purge" in each.code]
+    [cron] = [each.code for each in examples(README) if "idempotency_upkeep" in each.code]
     shell(EXPIRE.format(key="order-17:payment"))
-    assert "Deleted 1 " in project.run(cron.partition(".venv/bin/")[2])
+    assert "deleted 1 " in project.run(cron.partition(".venv/bin/")[2] + " -v2")
     assert "purged 1" in shell(EXPIRE.format(key="new") + RUN_THE_SCHEDULE)

@@ -1,4 +1,5 @@
 import base64
+import json
 import logging
 import shlex
 from io import StringIO
@@ -8,6 +9,7 @@ from django.core.management import call_command
 from drf_spectacular.generators import SchemaGenerator
 from opentelemetry.sdk.trace import TracerProvider
 from payments import metrics
+from payments.status import key_status
 from prometheus_client import REGISTRY
 
 from django_idempotency.exceptions import ResultUnreadable
@@ -54,6 +56,17 @@ def test_a_browser_may_send_the_key(client):
 def test_the_schema_has_the_header():
     operation = SchemaGenerator().get_schema(public=True)["paths"]["/payments/"]["post"]
     assert [each["name"] for each in operation["parameters"]] == ["Idempotency-Key"]
+
+
+def test_only_its_caller_learns_of_a_key(post, rf, admin_user, django_user_model):
+    def ask(user):
+        request = rf.get("/")
+        request.user = user
+        return json.loads(key_status(request, "key").content)
+
+    post("/payments/")
+    assert ask(admin_user) == {"state": "finished", "status": 201}
+    assert ask(django_user_model.objects.create_user("other"))["state"] == "free"
 
 
 def test_replays_and_refusals_are_logged(play_each_outcome, caplog):

@@ -54,4 +54,7 @@ def test_only_that_users_keys_are_erased(post, admin_user, client, settings):
     post("/payments/", key="erased")
     post("/payments/", key="kept", client=client)
     erase(admin_user)
-    assert [row.key for row in IdempotencyKey.objects.all()] == ["kept"]
+    assert {row.key: bool(row.response()) for row in IdempotencyKey.objects.all()} == {
+        "erased": False,
+        "kept": True,
+    }
