@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from amqp.exceptions import ChannelError, MessageNacked
-from kombu import Producer
+from kombu import Producer, Queue
 from kombu.utils.url import maybe_sanitize_url
 
 from django_idempotency.compat import celery as compat
@@ -27,6 +27,39 @@ def address(connection: Any) -> str:
     return urls.replace("localhost", "127.0.0.1")
 
 
+class Link:
+    """One connection, with publisher confirms whatever the project's settings."""
+
+    def __init__(self, app: Any, patience: float) -> None:
+        hosts = len(app.connection_for_write().alt) or 1
+        options: Any = {"confirm_publish": True, "max_retries": 0, "retry_on_timeout": False}
+        options |= {"socket_timeout": patience, "socket_connect_timeout": patience}
+        self.connection = app.connection_for_write(
+            connect_timeout=patience / hosts, transport_options=options
+        )
+        self.connection.ensure_connection(  # Each host of a failover list once, with no pause.
+            max_retries=hosts - 1, interval_start=0, interval_step=0, timeout=patience
+        )
+        compat.limit_waits(self.connection, patience)
+        self._producer: Any = Producer(self.connection, auto_declare=False)
+        self._stored, self._declare = list[Any](), list[Any]()
+
+    def publish(self, message: Message) -> None:
+        options, channel = message.options, self._producer.channel
+        if options["declare"] != self._stored:  # Making these takes a third of a publish.
+            self._stored = options["declare"]
+            self._declare = [load_declared(each).bind(channel) for each in self._stored]
+        if options["exchange"] and self.connection.transport.driver_type == "redis":
+            # Redis may have lost its routing table, and would then drop the message.
+            channel.state.clear()
+            self.connection.declared_entities.clear()
+        # RabbitMQ confirms a message that it had no queue for, unless the message is mandatory.
+        # Only a broadcast or an event, which declares no queue, may go unheard.
+        is_mandatory = any(isinstance(each, Queue) for each in self._declare)
+        ours = {"declare": self._declare, "mandatory": is_mandatory}
+        self._producer.publish(message.body, **options | ours)
+
+
 class Broker:
     """One app's broker. Threads share it, and each publish has a connection to itself."""
 
@@ -34,7 +67,7 @@ class Broker:
         """``patience`` is how many seconds to wait for an answer."""
         self.patience, self.unopened = patience, app.connection_for_write()
         self.address = address(self.unopened)
-        self._idle: list[Any] = []
+        self._idle: list[Link] = []
         self._outage = 0.0, ""  # Until when it is taken to be down, and why.
 
     def publish(self, app: Any, message: Message) -> None:
@@ -45,7 +78,7 @@ class Broker:
         try:
             self._start_chords(app, message.chords)
             server = f"The broker {self.address}"
-            self._publish_or_reconnect(app, message)
+            self._publish(app, message)
         except MessageNacked as error:
             raise NotSent(f"{server} refused it. The queue {target!r} may be full.") from error
         except ChannelError as error:
@@ -60,54 +93,26 @@ class Broker:
             while True:
                 compat.hang_up(self._idle.pop().connection)
 
-    def _publish_or_reconnect(self, app: Any, message: Message) -> None:
+    def _publish(self, app: Any, message: Message, may_reconnect: bool = True) -> None:
+        try:
+            link = self._idle.pop()
+        except IndexError:
+            link, may_reconnect = Link(app, self.patience), False
         started = time.monotonic()
         try:
-            return self._publish(self._idle.pop(), message)
-        except IndexError:
-            pass
+            link.publish(message)
         except MessageNacked:
+            self._idle.append(link)
             raise
         except Exception:
             # The broker may have restarted, or lost the queue. A new connection declares it again.
+            compat.hang_up(link.connection)
             self.close()
-            if time.monotonic() - started > self.patience / 4:
+            if not may_reconnect or time.monotonic() - started > self.patience / 4:
                 raise
-        self._publish(self._connect(app), message)
-
-    def _publish(self, producer: Any, message: Message) -> None:
-        options, connection = message.options, producer.connection
-        declare = [load_declared(each) for each in options["declare"]]
-        # RabbitMQ confirms a message that it had no queue for, unless the message is mandatory.
-        # Only a broadcast or an event, which declares no queue, may go unheard.
-        is_mandatory = any("exchange" in each for each in options["declare"])
-        try:
-            if options["exchange"] and connection.transport.driver_type == "redis":
-                # Redis may have lost its routing table, and would then drop the message.
-                producer.channel.state.clear()
-                connection.declared_entities.clear()
-            ours = {"declare": declare, "mandatory": is_mandatory}
-            producer.publish(message.body, **options | ours)
-        except BaseException as error:
-            if isinstance(error, MessageNacked):
-                self._idle.append(producer)
-            else:
-                compat.hang_up(connection)
-            raise
-        self._idle.append(producer)
-
-    def _connect(self, app: Any) -> Any:
-        hosts = len(self.unopened.alt) or 1
-        options: Any = {"confirm_publish": True, "max_retries": 0, "retry_on_timeout": False}
-        options |= {"socket_timeout": self.patience, "socket_connect_timeout": self.patience}
-        connection = app.connection_for_write(
-            connect_timeout=self.patience / hosts, transport_options=options
-        )
-        connection.ensure_connection(  # Each host of a failover list once, with no pause.
-            max_retries=hosts - 1, interval_start=0, interval_step=0, timeout=self.patience
-        )
-        compat.limit_waits(connection, self.patience)
-        return Producer(connection, auto_declare=False)
+            self._publish(app, message, may_reconnect=False)
+        else:
+            self._idle.append(link)
 
     def _start_chords(self, app: Any, chords: list[Any]) -> None:
         for group_id, value in chords:

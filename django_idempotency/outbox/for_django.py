@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from inspect import signature
 from typing import Any
 
+from django.db.transaction import atomic
 from django.utils.module_loading import import_string
 
 from django_idempotency.exceptions import OperationError, UnsupportedValue
@@ -57,7 +58,9 @@ def enqueue(alias: str, task: Any, args: Any, kwargs: Any) -> None:
         raise UnsupportedValue(f"The task {task.module_path} cannot be sent: {error}.") from error
     payload = json.dumps([task.module_path, options, run_after, *arguments]).encode()
     runs_here = "ImmediateBackend" in _backend_names(task)
-    rows.store(alias, QUEUE, task.module_path, payload, partial(send, payload), runs_here)
+    # The savepoint lets the error be noted, if a query of the back end fails.
+    hand_over = partial(send if runs_here else atomic(using=alias)(send), payload)
+    rows.store(alias, QUEUE, task.module_path, payload, hand_over, runs_here)
 
 
 def send(payload: bytes) -> None:

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from celery.exceptions import TimeoutError as ResultTimeout
 from celery.result import GroupResult, ResultSet
 from django.db import DEFAULT_DB_ALIAS
-from kombu import Producer, serialization
+from kombu import serialization
 
 from django_idempotency.compat import celery as compat
 from django_idempotency.compat.celery import wrapping
@@ -68,12 +68,14 @@ class Held:
         self.send()
 
 
-class Recorder(Producer):
+class Recorder:
+    """What Celery uses of kombu's ``Producer``."""
+
     def __init__(self, app: Any, alias: str, task: str) -> None:
-        super().__init__(_brokers[app].unopened, auto_declare=False)
+        self.connection = _brokers[app].unopened
         self.app, self.alias, self.task, self.reply_queues = app, alias, task, list[Any]()
 
-    def publish(self, body: Any, serializer: str, **options: Any) -> None:  # type: ignore[override]
+    def publish(self, body: Any, serializer: str, **options: Any) -> None:
         content_type, encoding, body = serialization.dumps(body, serializer)
         options.update(content_type=content_type, content_encoding=encoding, retry=False)
         declare = [*(options["declare"] or ()), *self.reply_queues]

@@ -66,9 +66,11 @@ def _send_due(table: Table, messages: QuerySet[Any], end: float) -> int:
                 sent, deadline = [], time.monotonic() + BATCH_TIME
                 for row in batch:
                     started = time.monotonic()
-                    if _attempt(alias, row, brokers, is_quiet=row.queue in wasted):
+                    log = logger.debug if row.queue in wasted else logger.exception
+                    if rows.attempt(alias, row, partial(_send, alias, row, brokers), log):
                         sent.append(row.id)
                     else:
+                        _put_off(table, row)
                         wasted[row.queue] += time.monotonic() - started
                     if time.monotonic() > deadline:
                         break
@@ -83,10 +85,10 @@ def _send_due(table: Table, messages: QuerySet[Any], end: float) -> int:
     return total
 
 
-def _attempt(alias: str, row: Any, brokers: dict[Any, Any], is_quiet: bool) -> bool:
-    later = timezone.now() + timedelta(seconds=min(2 ** (row.attempts + 1), LONGEST_BACKOFF))
-    send, log = partial(_send, alias, row, brokers), logger.debug if is_quiet else logger.exception
-    return rows.attempt(alias, row, send, log, next_attempt_at=later)
+def _put_off(table: Table, row: Any) -> None:
+    later = timezone.now() + timedelta(seconds=min(2**row.attempts, LONGEST_BACKOFF))
+    failure = {"attempts": row.attempts, "last_error": row.last_error}
+    _outbox(table).filter(id=row.id).update(next_attempt_at=later, **failure)
 
 
 def _send(alias: str, row: Any, brokers: dict[Any, Any]) -> None:

@@ -10,10 +10,9 @@ from uuid import uuid4
 from django.db import connections, transaction
 from django.utils import timezone
 
-from django_idempotency import compat
 from django_idempotency.core.operation import keyed_database
 from django_idempotency.core.reports import logger
-from django_idempotency.databases import message_model, table_for
+from django_idempotency.databases import message_model, messages, table_for
 from django_idempotency.formats import encryption
 from django_idempotency.identity import current_namespace, printable
 
@@ -48,17 +47,19 @@ def store(alias: str, queue: str, task: str, payload: bytes, send: Send, runs_he
         created_at=(now := timezone.now()),
         next_attempt_at=now,
     )
-    row.save(using=alias, force_insert=True)
+    with transaction.mark_for_rollback_on_error(alias):
+        messages.insert(connections[alias], row)
     transaction.on_commit(partial(_run if runs_here else _send, alias, row, send), using=alias)
 
 
 def _send(alias: str, row: Any, send: Send) -> None:
     """The work is done by now, so no failure here may reach its caller."""
     try:
-        # The lock keeps the relay from sending it too. If the relay has it already, leave it.
-        with table_for(alias).locking(_stored(alias, row).values_list("id"), 1) as is_ours:
-            if is_ours and attempt(alias, row, send, logger.exception):
-                compat.django.delete_rows(_stored(alias, row))
+        # Until this commits, the deleted row is locked, so the relay cannot send it too.
+        with (table := table_for(alias)).upkeep():
+            is_ours = messages.take(table.connection, row)
+            if is_ours and not attempt(alias, row, send, logger.exception):
+                messages.insert(table.connection, row)
     except Exception:
         logger.exception("Could not update the outbox. The relay will send %s.", row.task)
 
@@ -69,24 +70,20 @@ def _run(alias: str, row: Any, run: Send) -> None:
         with _in_schema(alias, row.schema):
             run()
     finally:
-        compat.django.delete_rows(_stored(alias, row))
+        messages.take(connections[alias], row)
 
 
-def attempt(alias: str, row: Any, send: Send, log: Callable[..., None], **if_failed: Any) -> bool:
-    """Whether ``send`` worked. If not, the row gets the error, along with ``if_failed``."""
+def attempt(alias: str, row: Any, send: Send, log: Callable[..., None]) -> bool:
+    """Whether ``send`` worked. If not, the error is noted on ``row``, for the caller to save."""
     try:
         with _in_schema(alias, row.schema):
             send()
     except Exception as error:
         log("Could not send %s. It stays in the outbox as %s.", row.task, row.id)
-        text = printable(f"{type(error).__name__}: {error}"[:1000])
-        _stored(alias, row).update(attempts=row.attempts + 1, last_error=text, **if_failed)
+        row.attempts += 1
+        row.last_error = printable(f"{type(error).__name__}: {error}"[:1000])
         return False
     return True
-
-
-def _stored(alias: str, row: Any) -> Any:
-    return message_model()._base_manager.using(alias).filter(id=row.id)
 
 
 @contextmanager

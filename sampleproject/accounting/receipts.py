@@ -6,7 +6,7 @@ from accounting.models import Invoice, Receipt
 from django_idempotency.tasks import IdempotentTask
 
 
-@shared_task(base=IdempotentTask, acks_late=True, reject_on_worker_lost=True)
+@shared_task(base=IdempotentTask)
 def send_receipt(invoice_id: int) -> None:
     # To mail it, give your mail API current_operation().derive_key("mail") as its own key.
     invoice = Invoice.objects.get(pk=invoice_id)

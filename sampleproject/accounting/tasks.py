@@ -1,6 +1,5 @@
 """Payouts. The broker delivers a task at least once; its key makes that once."""
 
-
 from celery import shared_task
 
 from accounting import ledger, provider
@@ -13,8 +12,6 @@ from django_idempotency.tasks import IdempotentTask
     base=IdempotentTask,
     # Keyed by payout and not by task id, so that queueing a payout twice is harmless too.
     idempotency={"key": "payout:{payout_id}", "retention": FOREVER},
-    acks_late=True,
-    reject_on_worker_lost=True,
     autoretry_for=[provider.ProviderUnavailable],
     retry_backoff=True,
 )

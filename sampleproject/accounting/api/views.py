@@ -19,7 +19,6 @@ from accounting.models import CompanyRecord, Invoice, JournalEntry, Payout, Sett
 from accounts.auth import company_of
 from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.models import IdempotencyKey
-from django_idempotency.outbox import enqueue
 from django_idempotency.recovery import Recovering
 
 R = TypeVar("R", bound=CompanyRecord)
@@ -67,7 +66,7 @@ class PayoutViewSet(AppendOnlyViewSet[Payout]):
 
     def perform_create(self, serializer: BaseSerializer[Payout]) -> None:
         payout = serializer.save(company=company_of(self.request))
-        enqueue(tasks.send_payout, payout.pk)
+        tasks.send_payout.delay_on_commit(payout.pk)  # With a key, this goes through the outbox.
 
 
 class SettlementViewSet(CompanyViewSet[SettlementBatch]):

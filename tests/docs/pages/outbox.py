@@ -1,6 +1,5 @@
 import pytest
 from celery import Celery
-from django.conf import settings
 from payments.models import Payment
 from payments.tasks import pay
 
@@ -17,7 +16,7 @@ def test_the_receipt_follows_the_commit():
 
 
 @pytest.mark.django_db
-def test_the_scheduled_relay_sends_what_was_left():
+def test_the_upkeep_sends_what_was_left():
     pay(500)  # In a test's transaction, no hook runs.
-    assert app.tasks[settings.CELERY_BEAT_SCHEDULE["relay-outbox"]["task"]].apply().get() == 1
+    assert app.tasks["django_idempotency.tasks.upkeep"].apply().get()["sent"] == 1
     assert Payment.objects.get().reference == "receipt sent"
