@@ -1,10 +1,11 @@
 """Django's private names."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import IO, Any
 
 from django.db import transaction
+from django.db.backends.utils import CursorWrapper
 
 
 def open_blocks(connection: Any) -> list[transaction.Atomic]:
@@ -52,6 +53,25 @@ def watch_select_for_update(connection: Any, see: Callable[[], None]) -> Callabl
     if connection.vendor == "sqlite":
         features.has_select_for_update = Flag()
     return partial(setattr, features, "has_select_for_update", flag)
+
+
+@cache
+def show_procedures_to_wrappers() -> None:
+    """Patch ``callproc()``, which Django hides from execute wrappers, to look like a ``CALL``."""
+    callproc = CursorWrapper.callproc
+
+    def wrapper(cursor: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        def execute(*ignored: object) -> Any:
+            return callproc(cursor, name, *args, **kwargs)
+
+        return cursor._execute_with_wrappers(f"CALL {name}", None, False, execute)
+
+    CursorWrapper.callproc = wrapper  # type: ignore[method-assign,assignment]
+
+
+def last_orm_error(connection: Any) -> object:
+    """The latest exception from ``save()`` or the like that marked a transaction for rollback."""
+    return connection.rollback_exc
 
 
 def is_non_atomic(view: object, alias: str) -> bool:

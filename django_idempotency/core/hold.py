@@ -16,6 +16,7 @@ from django_idempotency.core.outcomes import Outcome, Result
 from django_idempotency.core.watcher import Watcher
 from django_idempotency.databases import Table
 from django_idempotency.databases.answers import END_OF_TIME, Row, Taken
+from django_idempotency.databases.statements import is_call
 from django_idempotency.databases.table import MAX_VALUE_BYTES
 from django_idempotency.exceptions import KeyInFlight, UnsupportedValue
 from django_idempotency.formats import encryption, fingerprints, journal
@@ -23,7 +24,7 @@ from django_idempotency.identity import Claim
 
 BROKEN = (
     "An error or a statement ended the operation's transaction, so nothing committed with its "
-    "result. If you catch a database error, put an atomic() block around the call that raises it."
+    "result. If you catch an error from a query, put an atomic() block around that query."
 )
 
 
@@ -71,6 +72,7 @@ class Hold:
     def count_writes_from_now(self) -> None:
         self.watcher.forget()
         self._earlier_hooks = len(self.connection.run_on_commit)
+        self._earlier_error = compat.django.last_orm_error(self.connection)
         self._earlier_writes = self.table.earlier_writes(self.receipt)
 
     def has_written(self) -> bool:
@@ -81,6 +83,18 @@ class Hold:
             or len(self.connection.run_on_commit) > self._earlier_hooks
             # This needs a query, so it comes last.
             or self.table.hidden_writes(self.watcher.statements) - self._earlier_writes
+        )
+
+    def has_lost_writes(self) -> bool:
+        """Whether a broken transaction has writes that would have committed with no key.
+
+        Those in an ``atomic(savepoint=False)`` that an exception left would not have.
+        """
+        watcher, error = self.watcher, compat.django.last_orm_error(self.connection)
+        return bool(
+            (watcher.writes_before_block if error is self._earlier_error else watcher.writes)
+            or len(self.connection.run_on_commit) > self._earlier_hooks
+            or any(map(is_call, watcher.statements))  # The database can no longer be asked.
         )
 
     def run_queued(self) -> None:

@@ -11,7 +11,7 @@ from django_idempotency.core.hold import Hold
 from django_idempotency.core.outcomes import Result
 from django_idempotency.core.waiting import take_or_refuse
 from django_idempotency.databases import Table
-from django_idempotency.databases.answers import Finished
+from django_idempotency.databases.answers import Finished, Row
 from django_idempotency.formats.fingerprints import MOVED
 from django_idempotency.identity import Claim, identify
 from django_idempotency.options import get_settings
@@ -24,15 +24,23 @@ def follow(claim: Claim, table: Table) -> Claim:
     _, namespace, kind, scope, key, endpoint = claim.identity
     if not namespace or get_settings().namespace is not None:
         return claim
-    former = identify(kind, scope, key, endpoint, namespace="")
-    options = claim.options.replace(retention=LONGEST_DEPLOY)
-    marking = claim._replace(identity=former, options=options)
-    answer = take_or_refuse(marking, table)
+    former = claim._replace(identity=identify(kind, scope, key, endpoint, namespace=""))
+    row = mark(former, table, LONGEST_DEPLOY)
+    return former if row and row.fingerprint != MOVED else claim
+
+
+def mark(claim: Claim, table: Table, retention: timedelta) -> Row | None:
+    """Mark this row as standing for an operation that is stored elsewhere.
+
+    If the row is in use or already marked, this leaves it alone, and gives it.
+    """
+    claim = claim._replace(options=claim.options.replace(retention=retention))
+    answer = take_or_refuse(claim, table)
     if isinstance(answer, Finished):
-        return claim if answer.row.fingerprint == MOVED else claim._replace(identity=former)
-    with Hold(marking, table, answer) as hold:
+        return answer.row
+    with Hold(claim, table, answer) as hold:
         if hold.row.journal:
-            return claim._replace(identity=former)
+            return hold.row
         hold.fingerprint = MOVED
         hold.finish(Result())
-    return claim
+    return None

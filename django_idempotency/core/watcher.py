@@ -47,7 +47,8 @@ class Watcher:
             self._block, self.writes_before_block = block, self.writes
         run = partial(execute, sql, params, many, context)
         for listener in self.listeners:
-            run = partial(listener, run, text, params, block)
+            # executemany() may have a generator, which only the database may use up.
+            run = partial(listener, run, text, None if many else params, block)
         result = run()
         if savepoint := statements.SAVEPOINT.match(text):
             if savepoint["rollback"]:

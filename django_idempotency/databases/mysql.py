@@ -10,6 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
 
+from django_idempotency import compat
 from django_idempotency.databases.answers import Listener, Row
 from django_idempotency.databases.statements import is_call, words_in
 from django_idempotency.databases.table import TABLE, Table
@@ -83,6 +84,7 @@ class MySQLTable(Table):
         return bool(self.connection.in_atomic_block and self.connection.needs_rollback)
 
     def listeners(self) -> list[Listener]:
+        compat.django.show_procedures_to_wrappers()
         return [self._refuse_commit]
 
     def _refuse_commit(self, run: Callable[[], Any], sql: str, *args: object) -> Any:

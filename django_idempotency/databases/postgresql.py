@@ -17,7 +17,7 @@ from django.utils import timezone
 from django_idempotency import compat
 from django_idempotency.databases import postgresql_session as session
 from django_idempotency.databases.answers import Held, Listener, Row, Settings
-from django_idempotency.databases.statements import words_in
+from django_idempotency.databases.statements import is_write, words_in
 from django_idempotency.databases.table import TABLE, Table, new_row
 from django_idempotency.exceptions import KeyInFlight
 from django_idempotency.identity import Claim, Identity, printable
@@ -58,7 +58,7 @@ class PostgreSQLTable(Table):
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self.session = session.Session(connection.alias, self._fetch_all)
+        self.session = session.Session(connection, self._fetch_all)
 
     def look(self, identity: Identity, now: datetime) -> Row | None:
         if hasattr(self.connection, "schema_name"):
@@ -126,7 +126,7 @@ class PostgreSQLTable(Table):
 
     def hidden_writes(self, statements: Collection[str]) -> set[object]:
         # If a statement names the table, the watcher knows better whether it changed anything.
-        named, tables = words_in(statements), self._ask(session.WRITTEN)
+        named, tables = words_in(filter(is_write, statements)), self._ask(session.WRITTEN)
         return {(name, rows) for name, rows in tables if rows and name.lower() not in named}
 
     def earlier_writes(self, receipt: Any) -> set[object]:

@@ -48,7 +48,10 @@ SELECT source FROM (
 ) AS sources (source) WHERE source ~* 'current_setting|set_config|set +local'"""
 CATALOG_VERSION = "SELECT (SELECT max(oid) FROM pg_policy), (SELECT max(oid) FROM pg_proc)"
 NAME = re.compile(r"(?:(?:current_setting|set_config)\s*\(\s*'|SET\s+LOCAL\s+)(\w+\.[\w.]+)", re.I)
-SET_FOR_SESSION = re.compile(r"set_config\s*\(\s*'([\w.]+)'(?=[^;]*,\s*false\s*\))", re.I)
+# set_config(name, value, false) is for the session, so no commit ends it.
+SET_FOR_SESSION = re.compile(
+    r"set_config\s*\(\s*'([\w.]+)'(?:(?!set_config)[^;])*,\s*false\s*\)", re.I
+)
 
 # The settings that the work may have changed, and the statement that puts them back.
 SETTINGS = """
@@ -61,7 +64,7 @@ RESTORE = """
 SELECT count(set_config(name, value, true)) FROM unnest(%s::text[], %s::text[]) AS s (name, value)
 WHERE current_setting(name, true) IS DISTINCT FROM value"""
 
-SETS_LOCALLY = re.compile(r"(^|;)\s*SET\s+LOCAL\s|set_config", re.I)
+SETS_LOCALLY = re.compile(r"\bSET\s+LOCAL\s|set_config", re.I)
 
 
 class Catalog(NamedTuple):
@@ -76,11 +79,14 @@ _catalogs: dict[tuple[object, ...], Catalog] = {}
 class Session:
     """Reads and restores the settings of one connection."""
 
-    def __init__(self, alias: str, fetch_all: Callable[..., list[Any]]) -> None:
-        self._alias, self._fetch_all = alias, fetch_all
+    def __init__(self, connection: Any, fetch_all: Callable[..., list[Any]]) -> None:
+        self._connection, self._fetch_all = connection, fetch_all
+
+    def with_values(self, sql: str, params: Any) -> str:
+        return str(self._connection.ops.compose_sql(sql, params)) if params else sql
 
     def catalog(self) -> Catalog:
-        version = self._alias, *self._fetch_all(CATALOG_VERSION)[0]
+        version = self._connection.alias, *self._fetch_all(CATALOG_VERSION)[0]
         if version not in _catalogs:
             text = ";".join(source for (source,) in self._fetch_all(SOURCES))
             _catalogs[version] = Catalog({*NAME.findall(text)}, {*SET_FOR_SESSION.findall(text)})
@@ -114,11 +120,13 @@ class LocalSettings:
                 self._session.restore(before)
         if block is None or sql.startswith(("INSERT", "UPDATE", "SAVEPOINT", SOURCES, RESTORE)):
             return run()
-        may_set = statements.is_call(sql) or SETS_LOCALLY.search(sql)
-        if not may_set or _sets_for_session(sql, params):
+        if SETS_LOCALLY.search(sql):
+            lasting = set(SET_FOR_SESSION.findall(self._session.with_values(sql, params)))
+        elif statements.is_call(sql):
+            lasting = self._session.catalog().set_for_session
+        else:
             return run()
         names = statements.setting_names(sql, params)
-        lasting = set() if names else self._session.catalog().set_for_session
         before = self._session.settings(names)
         result = run()
         for name, _ in before.items() ^ self._session.settings(names).items():
@@ -126,9 +134,3 @@ class LocalSettings:
                 self._block = block
                 self._before.setdefault(name, before.get(name))
         return result
-
-
-def _sets_for_session(sql: str, params: Any) -> bool:
-    """Whether this is ``set_config(name, value, false)``, which no commit ends."""
-    is_false = re.search(r",\s*false\s*\)", sql, re.I) or any(p is False for p in params or ())
-    return "set_config" in sql.lower() and bool(is_false)

@@ -13,6 +13,7 @@ HARMLESS = {
     *("BEGIN", "PRAGMA", "RELEASE", "ROLLBACK", "SAVEPOINT", "SET"),
 }
 WRITING_CLAUSE = re.compile(r"\b(INSERT|DELETE|MERGE|(?<!FOR )(?<!KEY )UPDATE)\s")
+WRITING_FUNCTION = re.compile("DJANGO_IDEMPOTENCY_SAVE|PG_NOTIFY")
 LOCKING_CLAUSE = re.compile(
     r"\bFOR\s+(NO\s+)?(KEY\s+)?(UPDATE|SHARE)\b|\bIN\s+SHARE\s+MODE\b|_ADVISORY_XACT_LOCK"
 )
@@ -20,11 +21,11 @@ CLAIM = re.compile(
     r"(SET STATEMENT .*? FOR )?(INSERT INTO|SELECT( .*? FROM)?) `?django_idempotency_(key|take)"
 )
 SAVEPOINT = re.compile(r"(?P<rollback>ROLLBACK TO )?SAVEPOINT .(?P<name>\w+)")
-SETS = re.compile(r"(^|;)\s*SET\s|set_config", re.IGNORECASE)
+SETS = re.compile(r"(^|;|\*/|\n)\s*SET\s|set_config", re.IGNORECASE)
 # A function that is called for its effect, as in SELECT charge(7), and is not a built-in one.
 CALL = re.compile(
     r"\s*(DO|CALL)\b|\s*SELECT\s+(\*\s+FROM\s+)?"
-    r"(?!pg_|django_idempotency|(COUNT|SUM|MIN|MAX|AVG|COALESCE|nextval|current_setting)\b)"
+    r"(?!pg_|django_idempotency|(COUNT|SUM|MIN|MAX|AVG|COALESCE|nextval|current_setting|set_config)\b)"
     r"[\w.]+\s*\(",
     re.IGNORECASE,
 )
@@ -38,7 +39,7 @@ def is_claim(sql: str) -> bool:
 def is_write(sql: str) -> bool:
     """What is not known to be harmless is a write."""
     code = _keywords(sql)
-    return "DJANGO_IDEMPOTENCY_SAVE" in code or any(
+    return bool(WRITING_FUNCTION.search(code)) or any(
         WRITING_CLAUSE.search(code) if word == "WITH" else word not in HARMLESS
         for word in FIRST_WORD.findall(code)
     )

@@ -96,9 +96,9 @@ class Attempt:
         # Decide before DRF's finalize_response(), so that what it writes survives a rollback.
         outcome = self._outcome(response.status_code, is_rejection)
         if outcome is not Outcome.ROLLED_BACK:
-            finalized = self.exchange.finalize(response)
-            response = self.response = handlers.render(self.exchange.raw, finalized)
-            self.exchange.mark_final(response)
+            self.response = handlers.render(self.exchange.raw, self.exchange.finalize(response))
+            self.exchange.mark_final(response, self.response)
+            response = self.response
         if outcome is Outcome.FINISHED:  # Look again, now that the response is complete.
             is_rejection = response.status_code in self.options.rollback_statuses or (
                 not self.hold.row.journal and self.policy.is_rejection(self.exchange, response)
@@ -131,7 +131,7 @@ class Attempt:
         would_last = (
             self.options.commit_client_errors and not self.hold.claim.in_request_transaction
         )
-        self._loses_writes = would_last and self.hold.watcher.writes_before_block > 0
+        self._loses_writes = would_last and self.hold.has_lost_writes()
         return True
 
     def _has_written(self) -> bool:

@@ -27,7 +27,7 @@ class Client:
     """Made before the view runs, or before its replay."""
 
     def __init__(self, request: Any, caller: Caller, database: str) -> None:
-        self.request, self._caller, self._database = request, caller, database
+        self.request, self.caller, self._database = request, caller, database
         self._session_key = getattr(getattr(request, "session", None), "session_key", None)
         # Middleware may have changed the session already. That is not the view's doing.
         self._session_data = (
@@ -39,6 +39,10 @@ class Client:
     def has_changed_session(self) -> bool:
         return self._is_modified() and dict(self.request.session.items()) != self._session_data
 
+    def has_changed_session_key(self) -> bool:
+        """As a login or a logout does."""
+        return self._is_modified() and self.request.session.session_key != self._session_key
+
     def changes(self, response: HttpResponseBase) -> dict[str, Any]:
         """What to store with the response. Usually nothing."""
         request, changes = self.request, dict[str, Any]()
@@ -47,22 +51,22 @@ class Client:
             changes["cookies"] = [[c.key, c.value, c.coded_value, dict(c)] for c in cookies]
         if "Set-Cookie" in response:
             changes["header"] = response["Set-Cookie"]
-        if self.has_changed_session() or (self._is_modified() and not self._caller.is_guessable):
+        if self.has_changed_session() or (self._is_modified() and not self.caller.is_guessable):
             changes["session"] = sessions.save(request.session, self._session_key, self._database)
         if request.META.get("CSRF_COOKIE") != self._csrf_secret:
             changes["csrf"] = request.META["CSRF_COOKIE"]
         if added := compat.django.added_messages(request)[self._earlier_messages :]:
             changes["messages"] = json.dumps(added, cls=MessageEncoder)
-        if changes and self._caller.is_guessable:
+        if changes and self.caller.is_guessable:
             return {"is_withheld": True}
-        return changes and changes | {"person": self._caller.person}
+        return changes and changes | {"person": self.caller.person}
 
     def repeat(self, changes: Mapping[str, Any], response: HttpResponseBase) -> None:
         request = self.request
         if changes.get("is_withheld"):
             raise ResponseNotKept(WITHHELD, original_status=response.status_code)
         # Colleagues who share a scope get each other's responses, but never each other's login.
-        if not changes or changes["person"] != self._caller.person:
+        if not changes or changes["person"] != self.caller.person:
             return
         for name, value, coded_value, attributes in changes.get("cookies", ()):
             response.cookies[name] = value

@@ -39,6 +39,8 @@ def status_of(error: Exception) -> int | None:
 class Exchange:
     """For a plain Django view."""
 
+    database: str  # The key's, once that is known.
+
     def __init__(self, request: HttpRequest, view: Any = None) -> None:
         self.request: Any = request  # As the view gets it, and so as users' callables do.
         self.raw = request  # Django's own, which a framework may have wrapped.
@@ -69,26 +71,24 @@ class Exchange:
             return cast(HttpResponseBase, response)
         if not isinstance(error, tuple(STATUSES)):
             raise error
-        return handlers.ask_django(self.raw, error)
+        return cast(HttpResponseBase, handlers.ask_django(self.raw, error))
 
     def forget_answers(self) -> None:
         """Have the handlers run again when the exception reaches them."""
         handlers.forget(self.raw)
 
-    def is_atomic_request(self, database: str | None = None) -> bool:
-        """Whether Django has wrapped the view in a transaction, on this database or on any."""
-        match, databases = self.raw.resolver_match, connections.settings
-        return match is not None and any(
-            databases.get(alias, {}).get("ATOMIC_REQUESTS")
-            and not compat.django.is_non_atomic(match.func, alias)
-            for alias in ([database] if database else databases)
+    def is_atomic_request(self) -> bool:
+        """Whether Django has wrapped the view in a transaction on the key's database."""
+        return bool(
+            connections.settings.get(self.database, {}).get("ATOMIC_REQUESTS")
+            and self.raw.resolver_match
+            and not compat.django.is_non_atomic(self.raw.resolver_match.func, self.database)
         )
 
     def parsed_body(self) -> tuple[Any, MultiValueDict[str, Any]] | None:
         """The data and files, for when something has already used up the request's stream."""
-        if self.raw.content_type == "multipart/form-data" and compat.django.has_parsed_form(
-            self.raw
-        ):
+        is_multipart = self.raw.content_type == "multipart/form-data"
+        if is_multipart and compat.django.has_parsed_form(self.raw):
             return self.raw.POST, self.raw.FILES
         return None
 
@@ -96,8 +96,8 @@ class Exchange:
         """What the framework does to a response between the handler and rendering."""
         return response
 
-    def mark_final(self, response: HttpResponseBase) -> None:
-        """Keep the framework from finalizing this response again."""
+    def mark_final(self, response: HttpResponseBase, final: HttpResponseBase) -> None:
+        """Have the framework send ``final`` for this response, and not finalize it again."""
 
 
 class APIExchange(Exchange):
@@ -112,21 +112,14 @@ class APIExchange(Exchange):
 
     def handle(self, error: Exception) -> HttpResponseBase:
         try:
-            return self._ask_view(error)
+            response = handlers.ask(self.raw, self.view, "handle_exception", error)
         except Exception as passed_on:
             return super().handle(passed_on)
-
-    def _ask_view(self, error: Exception) -> HttpResponseBase:
-        # DRF marks every open block for rollback if the database has ATOMIC_REQUESTS. If this view
-        # is exempt from that, the only block is ours, and with no key there would be none.
-        spared = [
-            connection
-            for connection in connections.all(initialized_only=True)
-            if connection.in_atomic_block and not connection.needs_rollback
-            if not self.is_atomic_request(connection.alias) and len(connection.atomic_blocks) == 1
-        ]
-        response = handlers.ask(self.raw, self.view, "handle_exception", error)
-        for connection in spared:
+        # DRF marks the open block for rollback if the database has ATOMIC_REQUESTS. If this view
+        # is exempt from that, the block is ours, and with no key there would be none to mark.
+        connection = connections[self.database]
+        is_only_ours = len(compat.django.open_blocks(connection)) == 1
+        if is_only_ours and connection.settings_dict["ATOMIC_REQUESTS"]:
             connection.set_rollback(False)
         return cast(HttpResponseBase, response)
 
@@ -135,9 +128,11 @@ class APIExchange(Exchange):
         final = view.finalize_response(self.request, response, *view.args, **view.kwargs)
         return cast(HttpResponseBase, final)
 
-    def mark_final(self, response: HttpResponseBase) -> None:
+    def mark_final(self, response: HttpResponseBase, final: HttpResponseBase) -> None:
         # An override of finalize_response() that adds an envelope, say, must not add a second.
         finalize = self.view.finalize_response
         self.view.finalize_response = lambda request, given, /, *args, **kwargs: (
-            given if given is response else finalize(request, given, *args, **kwargs)
+            final
+            if given is response or given is final
+            else finalize(request, given, *args, **kwargs)
         )

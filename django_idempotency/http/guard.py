@@ -26,12 +26,12 @@ from django_idempotency.exceptions import (
 )
 from django_idempotency.formats.fingerprints import BODY_HEADERS
 from django_idempotency.formats.requests import Body, fingerprint
-from django_idempotency.http import errors, keys, responses
+from django_idempotency.http import changed_callers, errors, keys, responses
 from django_idempotency.http.attempt import Attempt, Handler
 from django_idempotency.http.bodies import is_json, read_body, refuse_if_too_large
 from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.scopes import Caller, caller_of, refuse_refreshed_token
+from django_idempotency.http.scopes import Caller, caller_of
 from django_idempotency.http.transactions import (
     CLAIMS,
     LOCKED,
@@ -208,13 +208,14 @@ class Guard:
         # The digest comes first, because a scope or database callable may consume the body.
         digest = self.digest(exchange, body, options)
         caller, database = self.caller(exchange, options, key), database_of(exchange, options)
+        exchange.database = database
         request = Claim(
             self._identity(exchange, options, caller, key, database),
             database,
             options,
             digest,
             caller=caller.proof,
-            in_request_transaction=exchange.is_atomic_request(database),
+            in_request_transaction=exchange.is_atomic_request(),
             routing=_routing(exchange.raw) if options.resumable else {},
             **self.compared(exchange, options),
         )
@@ -222,7 +223,7 @@ class Guard:
         work = partial(self.work, exchange, handler, client)
         replay = partial(self._replay, exchange, options, client)
         try:
-            refuse_refreshed_token(request)
+            changed_callers.refuse_refreshed_token(request)
             answer, expires_at = claim.run(request, work, replay)
         except Refusal as error:
             # The refusal of a @once call inside the view is not the client's fault. Let it be a
@@ -251,12 +252,16 @@ class Guard:
     ) -> tuple[Attempt | HttpResponseBase, Result]:
         attempt, marks = Attempt(self, exchange, hold, client), vars(exchange.raw)
         claims = marks.setdefault(CLAIMS, {})
+        changed_callers.lock_out_other_tokens(hold)
         claims[self.kind] = hold.claim.options
         try:
             with operation_of(hold, hold.claim.database in marks.get(LOCKED, ())):
-                return attempt, attempt.run(handler)
+                result = attempt.run(handler)
         finally:
             del claims[self.kind]
+        if client.has_changed_session_key() and self.scopes_by_caller:
+            changed_callers.store_for_next_caller(hold, result, client)
+        return attempt, result
 
     def _replay(
         self, exchange: Exchange, options: Options, client: Client, result: Result
@@ -265,7 +270,7 @@ class Guard:
             raise PermissionDenied("You may not see the result of this operation.")
         response = self.replay(result, options, client)
         response[responses.REPLAYED_HEADER] = "true"
-        exchange.mark_final(response)
+        exchange.mark_final(response, response)
         return response
 
 

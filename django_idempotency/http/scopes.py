@@ -9,12 +9,9 @@ from django.db.models import Model
 from django.http import HttpRequest
 from django.http.request import split_domain_port
 
-from django_idempotency.core.reports import Report
-from django_idempotency.core.retries import OtherCaller
-from django_idempotency.databases import table_for
 from django_idempotency.formats.digests import digest
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.identity import Claim, Scope
+from django_idempotency.identity import Scope
 from django_idempotency.options import Options
 
 GUEST = Scope("anonymous", "anonymous")
@@ -23,7 +20,7 @@ UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 HEX_OR_ULID = re.compile(r"[0-9a-f]{32,}|[0-7][0-9a-hjkmnp-tv-z]{25}", re.IGNORECASE)
 BASE64 = re.compile(r"[\w+/-]{22,}", re.ASCII)
 # Only words and numbers, as in Order-2026-Customer-00017 or createInvoiceForCustomer17.
-WORDS = re.compile(r"([A-Z][a-z]{2,}+|\d++|[-_/+]|(?<![^-_/+])([a-z]++|[A-Z]++(?![a-z])))+")
+WORDS = re.compile(r"([A-Z][a-z]++|\d++(T\d)?|[-_/+]|(?<![^-_/+])([a-z]++|[A-Z]++(?![a-z])))+")
 FORWARDED_FOR = re.compile(r'\bfor="?([^;,"]+)', re.IGNORECASE)
 
 
@@ -31,8 +28,9 @@ class Caller(NamedTuple):
     scope: Scope
     # What a retry must show again, where the scope does not say who the caller is.
     proof: Mapping[str, object] = {}
-    # Where the project has chosen the scope, a digest that tells apart the people who share it.
+    # A digest that tells apart the people who may share this scope and key.
     person: str | None = None
+    session: str | None = None  # The session key that the request came with.
     # Nothing but the key names this caller, and a stranger could guess the key.
     is_guessable: bool = False
 
@@ -41,39 +39,30 @@ def caller_of(exchange: Exchange, options: Options, key: str) -> Caller:
     chosen = options.scope and Scope.of(options.scope(exchange.request))
     request, user = exchange.raw, exchange.caller()
     scope = chosen or _scope(request, user)
-    if hasattr(user, "pk"):
-        person = options.scope and digest(user.__class__.__name__, str(user.pk)).hex()
-        return Caller(scope, person=person)
     # A guest's session is no part of the scope. If it were, a guest who got one between two
     # attempts would have a new key, and run twice.
-    proof: dict[str, object] = {"session": _session_of(request)}
+    session = _session_of(request)
+    address = None if is_random(key) else _address_of(request)
+    # One credential may serve many people, as a mobile app's key does. Unless the idempotency key
+    # is random, only the session or the address tells them apart.
+    person: list[object] = [session or address] if address else []
+    if hasattr(user, "pk"):
+        person += [user.__class__.__name__, str(user.pk)] if chosen else []
+        return Caller(scope, person=_digest_of(person), session=session)
+    proof: dict[str, object] = {"session": session}
     # A DRF authenticator may give an API key's owner as request.auth, and no user.
     auth = user is None and getattr(exchange.request, "auth", None)
     if auth and isinstance(auth, Model | str):
         proof["credential"] = Scope.of(auth)
-    has_weak_key = user is None and not any(_credentials(request)) and not is_random(key)
-    is_guessable = has_weak_key and not any(proof.values())
-    if options.scope:
-        person = digest(_credentials(request), isinstance(user, str) and user, proof).hex()
-        return Caller(scope, person=person, is_guessable=is_guessable)
-    if has_weak_key:
-        proof["address"] = _address_of(request)
-    return Caller(scope, {} if scope.type == "user" else proof, is_guessable=is_guessable)
-
-
-def refuse_refreshed_token(claim: Claim) -> None:
-    """Refuse a key that another token has used, if it is too random for that to be chance.
-
-    A caller that is known only by a token has another scope once the token is refreshed, so its
-    retry would look new. We cannot tell that it is the same caller, so it gets no replay either.
-    """
-    identity = claim.identity
-    if identity.scope.type in ("auth", "anonymous") and identity.scope != GUEST:
-        is_telling = is_random(identity.key)
-        scopes = dict(table_for(claim.database).same_text(identity) if is_telling else ())
-        if identity.id not in scopes and any(map(_is_token, scopes.values())):
-            Report(claim).raised(error := OtherCaller())
-            raise error
+    is_guest = user is None and not any(_credentials(request))
+    is_guessable = bool(is_guest and address and not any(proof.values()))
+    if chosen:
+        person += [_credentials(request), isinstance(user, str) and user, proof]
+    elif is_guest:
+        proof["address"] = address
+    # A scope that the project chose, or a user's id, already says who the caller is.
+    proof = {} if chosen or scope.type == "user" else proof
+    return Caller(scope, proof, _digest_of(person), session, is_guessable)
 
 
 def is_random(key: str) -> bool:
@@ -84,6 +73,10 @@ def is_random(key: str) -> bool:
         or any(len(set(run)) >= 8 and not run.isdigit() for run in HEX_OR_ULID.findall(key))
         or any(_has_both_cases(run) and not WORDS.fullmatch(run) for run in BASE64.findall(key))
     )
+
+
+def _digest_of(parts: list[object]) -> str | None:
+    return digest(*parts).hex() if parts else None
 
 
 def _has_both_cases(text: str) -> bool:
@@ -100,10 +93,6 @@ def _scope(request: HttpRequest, user: object) -> Scope:
     if any(credentials := _credentials(request)):
         return Scope("anonymous", f"anonymous:{digest('credentials', *credentials).hex()[:32]}")
     return GUEST
-
-
-def _is_token(scope: str) -> bool:
-    return scope.startswith(("auth:", "anonymous:"))
 
 
 def _credentials(request: HttpRequest) -> list[str]:

@@ -1,11 +1,14 @@
 """Keeping a view's change to the session, so that a replay leaves the client with it too."""
 
+from functools import partial
 from typing import Any
 
+from django.contrib import auth
 from django.contrib.sessions.backends import signed_cookies
 from django.contrib.sessions.backends.base import UpdateError
 from django.contrib.sessions.exceptions import SessionInterrupted
 from django.db import router
+from django.utils.functional import SimpleLazyObject
 
 MISSING = object()
 
@@ -40,6 +43,9 @@ def restore(request: Any, saved: dict[str, Any]) -> None:
     elif saved["key"] and session.exists(saved["key"]):
         if session.session_key != saved["key"]:
             request.session = type(session)(saved["key"])
+            # It may be a login's. Middleware that looks at the user must see that, too.
+            if hasattr(request, "user") and auth.SESSION_KEY in request.session:
+                request.user = SimpleLazyObject(partial(auth.get_user, request))
         request.session.modified = True  # So that the middleware sets the cookie.
     else:
         # The session has ended, and a replay must not bring it back. Loading it shows the

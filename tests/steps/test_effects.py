@@ -383,7 +383,7 @@ def test_local_settings_end_with_the_views_own_block_as_with_no_key(serve, tenan
         with transaction.atomic(savepoint=savepoint):
             query("SELECT tenant.enter('ann')")
             query("SELECT set_config(%s, %s, %s)", "app.tenant", "acme", True)
-            query("set local statement_timeout = '70s'")
+            query("/* for this report */ set local statement_timeout = '70s'")
             with transaction.atomic():
                 query("SET LOCAL search_path = tenant")
                 query(f"SET LOCAL ROLE {tenant}")
@@ -399,7 +399,12 @@ def test_local_settings_end_with_the_views_own_block_as_with_no_key(serve, tenan
 @postgresql
 @pytest.mark.parametrize(
     "sql",
-    ["SET app.kept = 'yes'", "SELECT set_config('app.kept', 'yes', false)", "SELECT tenant.keep()"],
+    [
+        "SET app.kept = 'yes'",
+        "SELECT set_config('app.kept', 'yes', false)",
+        "SELECT tenant.keep()",
+        "SELECT set_config('app.tenant', 'a', true), set_config('app.kept', 'yes', false)",
+    ],
 )
 def test_a_setting_for_the_session_outlasts_the_views_own_block(serve, tenant, sql):
     query("CREATE FUNCTION tenant.keep() RETURNS text RETURN set_config('app.kept', 'yes', false)")
@@ -409,8 +414,9 @@ def test_a_setting_for_the_session_outlasts_the_views_own_block(serve, tenant, s
         with transaction.atomic():
             query("SET LOCAL app.tenant = 'acme'")
             query(sql)
-        [(kept,)] = query("SELECT current_setting('app.kept')")
+        [(kept,)] = query("SELECT current_setting('app.kept') || current_setting('app.tenant')")
         query("RESET app.kept")
         return HttpResponse(kept)
 
-    assert serve(view).send().content == b"yes"
+    api = serve(view)
+    assert api.send().content == api.send(key=None).content

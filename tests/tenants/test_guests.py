@@ -2,11 +2,13 @@
 
 import secrets
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from random import Random
 
 import pytest
 import time_machine
+from django.db import connection
 from django.http import HttpResponse
 from django.utils import timezone
 
@@ -14,6 +16,7 @@ from django_idempotency import idempotent
 from django_idempotency.http.scopes import is_random
 from tests.factories import PaymentFactory
 from tests.testapp.api import RANDOM, is_replay, payments, problem
+from tests.testapp.fixtures import COMMITS
 from tests.testapp.views import pay
 
 pytestmark = pytest.mark.django_db
@@ -40,7 +43,7 @@ def test_hardly_any_random_key_is_taken_for_a_weak_one():
     generator = Random(1)
     values = [generator.randbytes(16) for _ in range(2000)]
     assert all(is_random(value.hex()) for value in values)
-    assert sum(not is_random(b64encode(value).decode()) for value in values) <= 2
+    assert sum(not is_random(b64encode(value).decode()) for value in values) <= 6
 
 
 @pytest.mark.parametrize(
@@ -51,6 +54,8 @@ def test_hardly_any_random_key_is_taken_for_a_weak_one():
         "order-17-payment-2026-12-29",
         "Order-2026-Customer-00017",
         "createInvoiceForCustomer17",
+        "addItemToCart_productId_17",
+        "SignUpForm_2026-12-29T10:20",
         "0" * 30 + "17",
         "20261229101500123456789012345678",
         RANDOM[:18],
@@ -115,3 +120,24 @@ def test_a_retry_runs_after_the_401_that_made_it_refresh_its_token(serve):
 
     api = serve(idempotent(view))
     assert [with_token(api, token).status_code for token in ("old", "new")] == [401, 201]
+
+
+@COMMITS
+@pytest.mark.database_layer
+@pytest.mark.vendors("postgresql", "mysql")
+def test_a_token_that_is_refreshed_while_the_first_attempt_runs_does_not_run_it_again(serve):
+    def retry():
+        try:
+            return with_token(api, "new")
+        finally:
+            connection.close()
+
+    def view(request):
+        if "old" in request.headers["Authorization"]:
+            with ThreadPoolExecutor() as thread:
+                retries.append(thread.submit(retry).result())
+        return pay(request)
+
+    api, retries = serve(idempotent(view)), []
+    assert with_token(api, "old").status_code == 201
+    assert (problem(retries[0]), payments()) == ((409, "key_in_flight"), 1)

@@ -159,3 +159,36 @@ def test_a_key_that_could_be_guessed_hands_over_nothing(serve, options, where):
     _, retry = lose_and_retry(serve(routes(**options)), where, key="1")
     assert (problem(retry), list(retry.cookies)) == ((410, "response_not_kept"), [])
     assert "such as a UUID" in retry.json()["detail"]
+
+
+def test_guests_who_share_an_apps_credential_do_not_get_each_others_session(api):
+    def send(client, address):
+        return client.send(key="1", path="/add/", HTTP_X_API_KEY="the app's", REMOTE_ADDR=address)
+
+    send(api, "127.0.0.1")
+    assert "sessionid" not in send(Api(), "127.0.0.2").cookies
+    assert "sessionid" in send(Api(), "127.0.0.1").cookies
+
+
+def test_middleware_sees_the_user_of_a_replayed_login(api):
+    user = UserFactory()
+    assert lose_and_retry(api, "/log_in/")[1].wsgi_request.user == user
+
+
+@pytest.mark.database_layer
+@pytest.mark.parametrize("cookie_arrived", [False, True])
+@pytest.mark.parametrize("starts_as", [None, "ann"])
+def test_a_view_that_changes_who_is_logged_in_runs_once(serve, starts_as, cookie_arrived):
+    @idempotent
+    def register(request):
+        login(request, UserFactory())
+        return HttpResponse(status=201)
+
+    api = serve([path("register/", register), path("show/", show)])
+    if starts_as:
+        api.force_login(UserFactory(username=starts_as))
+    cookies = deepcopy(api.cookies)
+    registered = api.send(key=RANDOM, path="/register/").wsgi_request.user
+    api.cookies = api.cookies if cookie_arrived else cookies
+    assert is_replay(api.send(key=RANDOM, path="/register/"))
+    assert api.get("/show/").json()["user"] == registered.pk == User.objects.latest("pk").pk

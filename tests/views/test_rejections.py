@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, connection, connections, transaction
 from django.http import Http404, HttpResponse
 from django.urls import path
 from rest_framework import exceptions
@@ -276,7 +276,7 @@ def test_what_an_exception_handler_writes_outlasts_the_rollback(serve, db, error
 def test_a_log_written_in_finalize_response_has_one_row(serve, db, outcome):
     def finalize_response(self, request, response):
         CompanyFactory()
-        return APIView.finalize_response(self, request, response)
+        return APIView.finalize_response(self, request, Response(status=response.status_code))
 
     serve(drf(failing(outcome), more={"finalize_response": finalize_response})).send()
     assert Company.objects.count() == 1
@@ -325,3 +325,63 @@ def test_a_refusal_never_names_a_function(serve, db):
     inner = once(key="inner", name="billing.secret")(lambda: view(None))
     response = serve(idempotent(lambda request: inner())).send()
     assert (response.status_code, "billing" in response.text) == (409, False)
+
+
+@pytest.fixture
+def fee():
+    """Charges a fee in a way that shows no INSERT to Django."""
+    insert = "INSERT INTO testapp_payment (reference, amount) VALUES ('fee', 1)"
+    if connection.vendor == "mysql":
+        query("DROP PROCEDURE IF EXISTS fee")
+        query(f"CREATE PROCEDURE fee(times integer) {insert}")
+    else:
+        query(f"CREATE OR REPLACE FUNCTION fee(integer) RETURNS void LANGUAGE sql AS $${insert}$$")
+
+    def charge():
+        Payment.objects.exists()  # This names the table, and must not hide the write.
+        with connection.cursor() as cursor:
+            cursor.callproc("fee", [1])
+
+    return charge
+
+
+@COMMITS
+@pytest.mark.database_layer
+@pytest.mark.vendors("postgresql", "mysql")
+def test_what_a_procedure_wrote_is_kept(serve, fee):
+    api = serve(idempotent(failing(PermissionDenied(), fee)))
+    assert [written(api, "k"), written(api, "k")] == [(403, 1), (403, 0)]
+
+
+@COMMITS
+@pytest.mark.vendors("postgresql")
+def test_watching_does_not_use_up_the_rows_of_executemany(serve, fee):
+    @transaction.atomic
+    def charge():
+        with connection.cursor() as cursor:
+            cursor.executemany("SELECT fee(%s)", ([number] for number in range(3)))
+
+    assert written(serve(idempotent(failing(201, charge))), "k") == (201, 3)
+
+
+@COMMITS
+@pytest.mark.parametrize(
+    "write", [lambda: Company.objects.all().delete(), lambda: transaction.on_commit(PaymentFactory)]
+)
+def test_no_kind_of_write_is_quietly_lost_to_an_error_that_the_view_caught(serve, write):
+    def view(request):
+        write()
+        with pytest.raises(ValueError, match="expected a number"):
+            PaymentFactory(amount="many")
+        return HttpResponse(status=400)
+
+    CompanyFactory()
+    with pytest.raises(transaction.TransactionManagementError):
+        serve(idempotent(view)).send()
+
+
+@pytest.mark.django_db(transaction=True, databases="__all__")
+def test_atomic_requests_on_another_database_takes_nothing_from_this_one(serve, monkeypatch):
+    monkeypatch.setitem(connections.settings["other"], "ATOMIC_REQUESTS", True)
+    api = serve(idempotent(failing(PermissionDenied())))
+    assert [written(api, key) for key in (None, "k", "k")] == [(403, 1), (403, 1), (403, 0)]
