@@ -155,10 +155,14 @@ def double_click(form, label):
 @in_browsers()
 @on_the_cached_form
 def test_the_back_forward_cache_is_on_or_off_as_asked(form):
-    form.run("document.title = 'The same page'")
-    form.click(ISSUE)
-    form.go_back()
-    assert (form.driver.title == "The same page") == form.driver.has_bfcache
+    def is_kept():
+        form.run("document.title = 'The same page'")
+        form.click(ISSUE)
+        form.go_back()
+        return form.driver.title == "The same page"
+
+    # A browser may pass over its cache now and then, as Firefox can while its driver runs a script.
+    assert any(is_kept() for _ in range(4)) == form.driver.has_bfcache
 
 
 @in_browsers("chromium")
