@@ -12,10 +12,6 @@ from django_idempotency.compat import celery as compat
 from django_idempotency.formats.messages import Message, load_declared
 from django_idempotency.outbox.rows import holding_in
 
-# After a failure, do not try for this many times as long as it took. So a frozen broker costs a
-# response one wait, however many messages it has, and a quick refusal is soon forgotten.
-REST = 4
-
 
 class NotSent(Exception):
     pass
@@ -63,9 +59,11 @@ class Link:
 class Broker:
     """One app's broker. Threads share it, and each publish has a connection to itself."""
 
-    def __init__(self, app: Any, patience: float) -> None:
-        """``patience`` is how many seconds to wait for an answer."""
-        self.patience, self.unopened = patience, app.connection_for_write()
+    def __init__(self, app: Any, patience: float, rest: float = 0) -> None:
+        """It waits ``patience`` seconds for an answer. After a failure, it does not try again for
+        ``rest`` times as long as that took.
+        """
+        self.patience, self.rest, self.unopened = patience, rest, app.connection_for_write()
         self.address = address(self.unopened)
         self._idle: list[Link] = []
         self._outage = 0.0, ""  # Until when it is taken to be down, and why.
@@ -85,7 +83,7 @@ class Broker:
             raise NotSent(f"{server} has nowhere to put a task for {target!r}: {error}") from error
         except Exception as error:
             now, reason = time.monotonic(), f"{server} failed: {type(error).__name__}: {error}"
-            self._outage = now + REST * (now - started), reason
+            self._outage = now + self.rest * (now - started), reason
             raise NotSent(reason) from error
 
     def close(self) -> None:

@@ -25,9 +25,10 @@ from django_idempotency.formats import messages
 from django_idempotency.outbox import rows
 from django_idempotency.outbox.brokers import Broker, address
 
-# All in seconds. A response waits this long for the broker. After that the relay has the message.
-PATIENCE = 1.5
-# Code that keeps asking for a task's state for this long is waiting for it.
+# A response waits this many seconds for the broker, and then leaves the message to the relay. The
+# rest that follows makes it one wait in all, however many messages the response has.
+PATIENCE, REST = 1.5, 4
+# In seconds. Code that keeps asking for a task's state for this long is waiting for it.
 POLLING = 0.5
 LONGEST_WAIT = 60
 STILL_OPEN = (
@@ -98,7 +99,7 @@ class Recorder:
 @wrapping("app.base:Celery", "send_task")
 def _record(send_task: Any, app: Any, name: str, *args: Any, **options: Any) -> Any:
     if alias := rows.holding_database():
-        broker = _brokers.get(app) or _brokers.setdefault(app, Broker(app, PATIENCE))
+        broker = _brokers.get(app) or _brokers.setdefault(app, Broker(app, PATIENCE, REST))
         producer = options.get("producer") or options.get("publisher")
         given = options.pop("connection", None) or (producer and producer.connection)
         if given and address(given) != broker.address:

@@ -144,8 +144,9 @@ def _coming_back(task: Any) -> Iterator[None]:
 @worker_init.connect
 def _refuse_unguarded_tasks(sender: Any, **kwargs: object) -> None:
     # Celery would log any exception but SystemExit, and start the worker all the same.
-    # app.Task is a class that Celery makes on top of the app's own.
-    own = [each for each in sender.app.Task.__mro__[1:] if not issubclass(IdempotentTask, each)]
+    own = [each for each in sender.app.Task.__mro__ if not issubclass(IdempotentTask, each)]
+    made = sender.app.create_task_cls()  # Celery's empty subclass of task_cls does not count.
+    own = [each for each in own if (repr(each), each.__bases__) != (repr(made), made.__bases__)]
     for name, task in sender.app.tasks.items():
         if isinstance(task, IdempotentTask):
             _require_classes(name, type(task).__mro__, own)

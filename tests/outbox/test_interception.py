@@ -76,9 +76,9 @@ def test_a_task_from_post_save_follows_the_outermost_commit(serve, broker, commi
         assert broker.sent == []
         return HttpResponse()
 
-    post_save.connect(notify, Payment)
+    post_save.connect(notify)  # For every model, which must not include the outbox's.
     serve(idempotent(view)).send()
-    post_save.disconnect(notify, Payment)
+    post_save.disconnect(notify)
     assert arguments(broker) == [Payment.objects.get().pk]
 
 
@@ -152,6 +152,7 @@ def test_an_eager_task_runs_on_the_spot(broker):
     broker.app.conf.task_always_eager, states = True, []
     operation(lambda: states.append(broker.receipt.delay(1).state))
     assert (states, broker.sent) == (["SUCCESS"], [])
+    assert group([broker.receipt.s(1)], app=broker.app)().get() == [None]
 
 
 def test_a_producer_may_be_given_but_not_for_another_broker(broker):

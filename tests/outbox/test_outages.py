@@ -20,6 +20,13 @@ from tests.support.deployment.project.worker import app
 header = [app.signature("pay", task_id=name) for name in ("first", "second")]
 result = chord(header, app.signature("record", ["body"], task_id="body")).apply_async()
 """
+CHORD_IN_AN_OPERATION = """
+from celery import chord
+from django_idempotency import once
+from tests.support.deployment.project.worker import record
+canvas = chord([record.s("part"), record.s("part")], record.s("total").set(task_id="total"))
+once(key="chord", name="send")(lambda: canvas.apply_async(task_id="total").id)()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +96,19 @@ def test_a_stopped_broker_loses_nothing(stage):
     stage.queue.start_worker()
     with stage.queue.start_beat():
         assert_each_took_effect_once(stage, "stopped", response)
+
+
+@pytest.mark.slow
+def test_a_chord_survives_a_failed_publish(stage):
+    stage.queue.worker.stop(signal.SIGKILL)
+    stage.broker.stop()
+    stage.site.manage("shell", "-c", f"exec({CHORD_IN_AN_OPERATION!r}, {{}})")
+    assert "Sent 0 " in stage.site.manage("idempotency_relay")
+    stage.broker.start()
+    stage.queue.start_worker()
+    with stage.queue.start_beat():
+        assert stage.queue.outcome("total")["state"] == "SUCCESS"
+    assert [stage.queue.records(label) for label in ("part", "total")] == [2, 1]
 
 
 def test_a_replay_does_not_count_a_chord_down(stage):

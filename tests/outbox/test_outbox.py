@@ -114,6 +114,18 @@ def test_a_broker_that_fails_slowly_is_tried_for_one_message_only(broker):
     assert (tried, waiting()) == ([[0]], 3)
 
 
+def test_a_message_that_always_fails_slowly_does_not_starve_the_next(broker):
+    def time_out_on_the_first(args):
+        if args == [0]:
+            time.sleep(0.1)
+            raise TimeoutError
+
+    broker.is_down = True
+    enqueue(broker.receipt, 0), enqueue(broker.receipt, 1)
+    broker.is_down, broker.hook = False, time_out_on_the_first
+    assert relay() == (1, 1)
+
+
 def test_the_relay_stops_in_time_and_asks_little_when_idle(broker, django_assert_max_num_queries):
     with django_assert_max_num_queries(3):
         assert relay() == (0, 0)

@@ -155,6 +155,14 @@ def test_a_callback_survives_a_kill_after_the_commit_and_takes_effect_once(queue
     assert queue.records(label) == 1
 
 
+def test_a_task_sends_its_follow_up_with_the_attempt_that_commits(queue):
+    task_id = queue.send("pay-and-follow-up")
+    for order in ("fail", "finish"):
+        queue.next(task_id, "written")
+        queue.order(task_id, order)
+    assert queue.outcome(f"{task_id}-next")["result"] == [1, 1, task_id, task_id]
+
+
 def test_a_link_error_runs(queue):
     task_id = queue.send("pay", link_error=queue.app.signature("on-error"))
     queue.next(task_id, "written")

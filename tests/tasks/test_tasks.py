@@ -1,8 +1,10 @@
 """Tasks run in this process. Those with a real worker and broker are in test_celery.py."""
 
+from types import SimpleNamespace
+
 import pytest
-from celery import Celery, group
-from celery.signals import task_retry
+from celery import Celery, Task, group
+from celery.signals import task_retry, worker_init
 from django.core.exceptions import ImproperlyConfigured
 from django.db import IntegrityError
 
@@ -93,6 +95,42 @@ def test_a_worker_does_not_start_with_options_on_a_task_that_lacks_the_base():
 
         with pytest.raises(SystemExit, match="base=IdempotentTask"):
             app.WorkController(pool_cls="solo")
+
+
+def test_a_task_is_redelivered_unless_it_says_otherwise(task):
+    def settle(): ...
+
+    usual, other = task(name="usual")(settle), task(name="other", acks_late=False)(settle)
+    assert (usual.acks_late, usual.reject_on_worker_lost, other.acks_late) == (True, True, False)
+
+
+class Audited(Task):
+    def __call__(self, *args, **kwargs):
+        return ["audited", super().__call__(*args, **kwargs)]
+
+
+@pytest.mark.parametrize("bases", [(IdempotentTask,), (IdempotentTask, Audited)])
+@pytest.mark.parametrize("attribute", ["task_cls", "Task"])
+def test_a_worker_does_not_start_if_a_task_would_lose_the_apps_class(bases, attribute):
+    with Celery(set_as_current=False, fixups=[], broker="memory://") as app:
+        setattr(
+            app, attribute, Audited if attribute == "task_cls" else type("Audited", (Audited,), {})
+        )
+        app.task(base=type("Base", bases, {}), shared=False)(payments)
+        with pytest.raises(SystemExit, match=r"class Base\(Audited, IdempotentTask\)"):
+            app.WorkController(pool_cls="solo")
+
+
+def test_the_apps_class_can_be_combined_with_ours():
+    with Celery(set_as_current=False, fixups=[], broker="memory://", task_cls=Audited) as app:
+
+        @app.task(base=type("Base", (Audited, IdempotentTask), {}), shared=False)
+        def pay():
+            return PaymentFactory().pk
+
+        worker_init.send(SimpleNamespace(app=app))
+        first, second = (pay.apply(task_id="a").get() for _ in range(2))
+        assert first == second == ["audited", Payment.objects.get().pk]
 
 
 def test_a_task_can_be_sent_on_commit(task, django_capture_on_commit_callbacks):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -102,7 +103,7 @@ from django_idempotency.recovery import recover
 from tests.testapp.models import Payment
 
 def note(body, **kwargs):
-    print("sent", body[0], "from", connection.schema_name)
+    print("sent", list(body[0]), "from", connection.schema_name)
 
 @once(key="checkout", resumable=True)
 def check_out():
@@ -125,7 +126,7 @@ for name in ("north", "south"):
 for name in ("public", "north", "south"):
     with schema_context(name):
         print(name, "closed", recover(IdempotencyKey.objects.halfway(), settle))
-relay()
+print(relay().sent, "relayed")
 """
 
 
@@ -136,13 +137,68 @@ def test_recovery_and_the_relay_act_in_each_tenants_schema(tmp_path):
         site.manage("shell", "--command", CREATE_TENANTS)
         (tmp_path / "script.py").write_text(ENQUEUE_AND_RECOVER)
         run = f"import runpy; runpy.run_path({str(tmp_path / 'script.py')!r})"
-        assert site.manage("shell", "-v0", "--command", run).splitlines()[:5] == [
+        assert site.manage("shell", "-v0", "--command", run).splitlines()[:6] == [
             "public closed 0",
-            "north closed 1",
-            "south closed 1",
             "sent ['north'] from north",
+            "north closed 1",
             "sent ['south'] from south",
+            "south closed 1",
+            "2 relayed",
         ]
+
+
+TENANT_TASKS = """
+import django
+from django.conf import settings
+from django.db import connection
+from tenant_schemas_celery.app import CeleryApp
+from tenant_schemas_celery.task import TenantTask
+
+django.setup()
+from django_idempotency.tasks import IdempotentTask
+from tests.testapp.models import Payment
+
+app = CeleryApp("shop", broker=settings.BROKER)
+bases = (TenantTask, IdempotentTask) if settings.IS_COMBINED else (IdempotentTask,)
+
+@app.task(base=type("Base", bases, {}), name="pay")
+def pay():
+    Payment.objects.create(reference=connection.schema_name)
+"""
+SEND_AS_NORTH = """
+from django.db import connection, transaction
+from django_tenants.utils import schema_context
+from django_idempotency import once
+from django_idempotency.outbox.relay import relay
+from tenant_tasks import pay
+
+with schema_context("north"), transaction.atomic():
+    once(key="k", name="send")(lambda: pay.delay().id)()
+    connection.run_on_commit.clear()  # As if the process had died just after the commit.
+relay()
+"""
+
+
+@pytest.mark.slow
+def test_with_tenant_schemas_celery_a_task_runs_in_its_schema_or_not_at_all(tmp_path):
+    def site_and_worker(is_combined):
+        site = Site(tmp_path, **settings, IS_COMBINED=is_combined)
+        site.options["env"]["PYTHONPATH"] = str(tmp_path)
+        options = ["--pool=solo", "--without-gossip", "--without-mingle"]
+        return site, partial(site.start, "celery", "--app=tenant_tasks", "worker", *options)
+
+    (tmp_path / "tenant_tasks.py").write_text(TENANT_TASKS)
+    with servers.postgresql() as server, servers.redis() as broker:
+        settings = tenant_settings(server, {}) | {"BROKER": broker.url}
+        site, start = site_and_worker(is_combined=False)
+        site.manage("migrate_schemas", "--shared", "--run-syncdb")
+        site.manage("shell", "--command", CREATE_TENANTS)
+        site.manage("shell", "--command", f"exec({SEND_AS_NORTH!r}, {{}})")
+        with start() as worker:
+            worker.wait_for("class Base(TenantTask, IdempotentTask)")
+        with site_and_worker(is_combined=True)[1]() as worker:
+            paid = partial(site.column, "SELECT reference FROM north.testapp_payment")
+            assert worker.wait_until(paid, "the payment") == ["north"]
 
 
 PAY = """

@@ -18,7 +18,7 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
 
 redis = Redis.from_url(settings.CELERY_BROKER_URL, socket_timeout=None)
-task = partial(app.task, base=IdempotentTask, acks_late=True, reject_on_worker_lost=True)
+task = partial(app.task, base=IdempotentTask)
 
 
 class ProviderDown(Exception):
@@ -90,6 +90,25 @@ def record(*args):
 )
 def pay_through_an_outage():
     return pay()
+
+
+@task(name="pay-and-follow-up", bind=True, max_retries=1)
+def pay_and_follow_up(self):
+    follow_up.apply_async(
+        [self.request.id, self.request.retries], task_id=f"{self.request.id}-next"
+    )
+    try:
+        return pay()
+    except ProviderDown as error:
+        raise self.retry(exc=error, countdown=0) from error
+
+
+@task(name="follow-up", bind=True)
+def follow_up(self, reference, retries):
+    from tests.testapp.models import Payment
+
+    found = Payment.objects.filter(reference=reference).count()
+    return [found, retries, self.request.parent_id, self.request.root_id]
 
 
 @task(name="on-error")
