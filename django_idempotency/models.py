@@ -44,13 +44,9 @@ class IdempotencyKeyQuerySet(models.QuerySet["IdempotencyKey"]):
         """The keys that have this ``IdempotencyKey.state``."""
         if state not in STATES:
             raise ValueError(f"No key has the state {state!r}. Choose from: {', '.join(STATES)}.")
-        start = Substr(
-            "fingerprint", 1, len(fingerprints.RECOVERING), output_field=models.BinaryField()
-        )
-        is_recovering, is_abandoned = (
-            Q(mark=fingerprints.RECOVERING),
-            Q(fingerprint=fingerprints.ABANDONED),
-        )
+        mark = fingerprints.RECOVERING
+        start = Substr("fingerprint", 1, len(mark), output_field=models.BinaryField())
+        is_recovering, is_abandoned = Q(start=mark), Q(fingerprint=fingerprints.ABANDONED)
         is_closed, now = Q(completed_at__isnull=False), timezone.now()
         conditions = {
             "finished": is_closed & Q(expires_at__gt=now) & ~is_abandoned,
@@ -60,7 +56,7 @@ class IdempotencyKeyQuerySet(models.QuerySet["IdempotencyKey"]):
             "expired": is_closed & Q(expires_at__lte=now),
             "free": Q(expires_at__isnull=False) & ~is_closed,
         }
-        return self.alias(mark=start).filter(conditions[state])
+        return self.alias(start=start).filter(conditions[state])
 
     def erase(self) -> Erased:
         """Remove what these keys store, and keep them used. Halfway operations are left."""
@@ -152,7 +148,7 @@ class IdempotencyKey(models.Model):
         if not self.namespace and current_schema():
             return None  # An earlier release stored it, and it may be another tenant's.
         try:
-            content = encryption.unseal(self.result or b"", self.id.bytes)
+            content = encryption.unseal(bytes(self.result or b""), self.id.bytes)
         except ResultUnreadable:
             return None
         if self.kind == "call" or content == responses.NOT_KEPT:

@@ -1,10 +1,8 @@
 """The one job to schedule: relay the outbox, recover halfway operations and purge expired keys."""
 
 from functools import partial
-from typing import NamedTuple
 
 from django_idempotency.core.purge import delete_expired
-from django_idempotency.core.reports import logger
 from django_idempotency.core.upkeep import on_each_database, one_survey
 from django_idempotency.databases import key_model
 from django_idempotency.outbox.relay import relay
@@ -14,31 +12,18 @@ from django_idempotency.outbox.relay import relay
 SECONDS = 15
 
 
-class Done(NamedTuple):
-    sent: int
-    recovered: int
-    deleted: int
-
-
-def run() -> Done:
+def run() -> dict[str, int]:
     """A part that fails does not stop the others. Its error is raised at the end."""
     # It imports our models, and Celery may import this module before Django is ready.
     from django_idempotency.recovery.overdue import recover_overdue
 
     on_keys = partial(on_each_database, key_model())
-    parts = [
-        lambda: relay(SECONDS).sent,
-        lambda: sum(on_keys(partial(recover_overdue, seconds=SECONDS), "recover in")),
-        lambda: sum(on_keys(partial(delete_expired, seconds=SECONDS), "purge")),
-    ]
-    counts, failures = [], []
     with one_survey():
-        for part in parts:
+        try:
+            sent = relay(SECONDS).sent
+        finally:
             try:
-                counts.append(part())
-            except Exception as error:
-                logger.exception("A part of the upkeep failed. The others still run.")
-                failures.append(error)
-    if failures:
-        raise failures[0]
-    return Done(*counts)
+                recovered = on_keys(partial(recover_overdue, seconds=SECONDS), "recover in")
+            finally:
+                deleted = on_keys(partial(delete_expired, seconds=SECONDS), "purge")
+    return {"sent": sent, "recovered": sum(recovered), "deleted": sum(deleted)}

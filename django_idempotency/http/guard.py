@@ -284,9 +284,10 @@ def _header(request: HttpRequest, name: str) -> str:
 
 def _routing(request: HttpRequest) -> dict[str, str]:
     urlconf = getattr(request, "urlconf", None) or ""
+    is_in_endpoint = request.path_info == printable(request.path).partition(" (")[0]
     return {
         "urlconf": str(getattr(urlconf, "__name__", urlconf)),
-        "path": "" if request.path_info == printable(request.path) else request.path_info,
+        "path": "" if is_in_endpoint else request.path_info,
     }
 
 

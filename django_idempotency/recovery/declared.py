@@ -56,7 +56,7 @@ def tenant_of(key: IdempotencyKey) -> AbstractContextManager[object]:
 
 def _of_view(key: IdempotencyKey, notes: dict[str, Any]) -> Declared | None:
     method, path = key.endpoint.split(" ", 1)
-    path = notes.get("path") or (path.rpartition(" (")[0] if key.kind == "event" else path)
+    path = notes.get("path") or path.partition(" (")[0]  # An event's has its source in brackets.
     urlconf = notes.get("urlconf")
     # The subfolder middleware of django-tenants makes a URLconf for each tenant, with a prefix.
     prefix = getattr(settings, "TENANT_SUBFOLDER_PREFIX", "").strip("/ ")

@@ -13,7 +13,7 @@ __all__ = ["IdempotentTask", "purge_expired_keys", "relay_outbox", "upkeep"]
 @shared_task(name="django_idempotency.tasks.upkeep")
 def upkeep() -> dict[str, int]:
     """Relay, recover and purge, and return the numbers sent, recovered and deleted."""
-    return run_upkeep()._asdict()
+    return run_upkeep()
 
 
 @shared_task(name="django_idempotency.tasks.purge_expired_keys")

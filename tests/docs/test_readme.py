@@ -46,5 +46,5 @@ def test_a_new_project_gets_a_protected_endpoint_and_its_upkeep(project, tmp_pat
 
     [cron] = [each.code for each in examples(README) if "idempotency_upkeep" in each.code]
     shell(EXPIRE.format(key="order-17:payment"))
-    assert "deleted 1 " in project.run(cron.partition(".venv/bin/")[2] + " -v2")
+    assert "deleted 1" in project.run(cron.partition(".venv/bin/")[2] + " -v2")
     assert "purged 1" in shell(EXPIRE.format(key="new") + RUN_THE_SCHEDULE)

@@ -41,4 +41,4 @@ def test_a_backlog_of_expired_keys_is_left_for_the_next_run(monkeypatch):
     monkeypatch.setattr(type(table_for("default")), "purge_batch", 2)
     store(*"abc", retention=60)
     with time_machine.travel(timedelta(hours=1)):
-        assert [upkeep.run().deleted for _ in range(3)] == [2, 1, 0]
+        assert [upkeep.run()["deleted"] for _ in range(3)] == [2, 1, 0]

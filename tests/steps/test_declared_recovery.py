@@ -52,7 +52,7 @@ def test_each_route_gets_its_own_handler_whatever_ids_its_path_has(serve):
         post = check_out
 
     class Mixed(IdempotencyMixin, Bare):
-        idempotency = answering("attribute")
+        idempotency = answering("attribute (a)")
 
     ninja = NinjaAPI(urls_namespace="recovered")
 
@@ -65,13 +65,13 @@ def test_each_route_gets_its_own_handler_whatever_ids_its_path_has(serve):
         [
             path("function/<int:n>/", idempotent(check_out, **answering("function"))),
             path("same function/<int:n>/", idempotent(check_out, **answering("same function"))),
-            path("attribute/<int:n>/", Mixed.as_view()),
+            path("attribute (a)/<int:n>/", Mixed.as_view()),
             path("as_view/<int:n>/", Mixed.as_view(idempotency=answering("as_view"))),
             path("protect/<int:n>/", protect(Bare.as_view(), **answering("protect"))),
             path("ninja/", ninja.urls),
         ]
     )
-    names = ["function", "same function", "attribute", "as_view", "protect", "ninja"]
+    names = ["function", "same function", "attribute (a)", "as_view", "protect", "ninja"]
     assert {api.send(key=name, path=f"/{name}/7/").status_code for name in names} == {503}
     assert (recovered(minutes=14), recovered()) == (0, 6)
     assert [api.send(key=name, path=f"/{name}/7/").text for name in names] == names
@@ -151,7 +151,7 @@ def test_a_handler_that_forgets_its_return_is_rolled_back_and_tried_again(serve,
 @pytest.mark.parametrize("closer", ["recovery", "person"])
 def test_an_abandoned_event_keeps_its_steps_results_and_is_answered_200(serve, closer):
     options = {"resumable": True, "recover": lambda operation: operation.abandon()}
-    api = serve(once_per_event("bank (eu)", body_field="id", **options)(check_out))
+    api = serve([path("pay/", once_per_event("bank (eu)", body_field="id", **options)(check_out))])
     api.send({"id": "1"})
     key = only_key()
     order = journal.find(key.steps, key.id, "order")

@@ -65,7 +65,7 @@ def test_it_finds_the_handlers_of_views_tasks_and_functions(tmp_path):
     site = Site(tmp_path, DATABASES={"default": f"sqlite:///{tmp_path}/db"}, **SHOP)
     site.manage("migrate")
     site.manage("shell", "--command", STRAND)
-    assert "recovered 3 " in site.manage("idempotency_upkeep", "-v2")
+    assert "recovered 3," in site.manage("idempotency_upkeep", "-v2")
     settled = site.column("SELECT reference FROM testapp_payment ORDER BY id")
     assert settled == ["view in default", "task in default", "function in default"]
 

@@ -9,9 +9,6 @@ class Command(BaseCommand):
     help = "Relays the outbox, recovers halfway operations and purges keys. Run it every minute."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        sent, recovered, deleted = upkeep.run()
+        counts = upkeep.run()
         if options["verbosity"] > 1:  # Cron would mail this line every minute.
-            self.stdout.write(
-                f"Sent {sent} message(s), recovered {recovered} operation(s) and deleted "
-                f"{deleted} expired key(s)."
-            )
+            self.stdout.write(", ".join(f"{what} {count}" for what, count in counts.items()))
