@@ -1,7 +1,5 @@
 """Tasks run in this process. Those with a real worker and broker are in test_celery.py."""
 
-from types import SimpleNamespace
-
 import pytest
 from celery import Celery, Task, group
 from celery.signals import task_retry, worker_init
@@ -128,7 +126,7 @@ def test_the_apps_class_can_be_combined_with_ours():
         def pay():
             return PaymentFactory().pk
 
-        worker_init.send(SimpleNamespace(app=app))
+        worker_init.send(pay)  # It has an app, as a worker does.
         first, second = (pay.apply(task_id="a").get() for _ in range(2))
         assert first == second == ["audited", Payment.objects.get().pk]
 
