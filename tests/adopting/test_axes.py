@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.deployment.sites import Site
-from tests.support.selection import slow
 
 pytestmark = pytest.mark.usefixtures("own_connections")
 
@@ -14,7 +13,8 @@ for name in ("none", "same", "new"):
 """
 
 
-@pytest.mark.parametrize("path", [*slow("/token/"), "/protected-token/"])
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["/token/", "/protected-token/"])
 def test_the_lockout_engages_with_keys_and_without(tmp_path, path):
     site = Site(
         tmp_path,

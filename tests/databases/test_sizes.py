@@ -35,8 +35,7 @@ def answering(body):
 
 
 def test_a_response_that_does_not_fit_commits_and_is_not_kept(serve, limit):
-    # On MariaDB and MySQL every driver writes a NUL as two characters.
-    body = bytes(limit // 2 if connection.vendor == "mysql" else limit)
+    body = bytes(limit)
     api = serve(answering(body))
 
     assert api.send().content == body

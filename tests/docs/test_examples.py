@@ -9,6 +9,7 @@ import pytest
 from tests.docs.manual import DOCS, README, commands, examples
 from tests.support import servers
 from tests.support.programs import program
+from tests.support.selection import slow
 
 PAGES = Path(__file__).with_name("pages")
 SETTINGS = "mysite/settings.py"
@@ -73,9 +74,11 @@ def run_tests(project, name, options=""):
 
 
 # django.tasks came with Django 6.0.
-@pytest.mark.parametrize(
-    "page", [page for page in TESTED if page != "django-tasks" or django.VERSION >= (6, 0)]
-)
+RUNNABLE = [page for page in TESTED if page != "django-tasks" or django.VERSION >= (6, 0)]
+
+
+# Each page takes a project of its own. make test has the README's, and that of "views".
+@pytest.mark.parametrize("page", ["views", *slow(*(each for each in RUNNABLE if each != "views"))])
 def test_a_pages_examples_behave_as_it_says(project, page):
     [make_key] = commands(DOCS / "production.rst", "Encryption")
     project.environment["IDEMPOTENCY_ENCRYPTION_KEYS"] = project.run(make_key).strip()
@@ -90,6 +93,7 @@ def test_a_pages_examples_behave_as_it_says(project, page):
 
 
 @pytest.mark.parametrize("library", ["fetch", "httpx"])
+@pytest.mark.slow
 def test_a_client_with_its_own_loop_retries_as_the_guide_says(project, library):
     if library == "fetch":
         program("node")

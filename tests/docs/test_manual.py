@@ -34,6 +34,7 @@ def first_column(title):
     return set(re.findall(r"``(\w+)``", "".join(re.findall(r"\* - (.*)", section(title)))))
 
 
+@pytest.mark.slow
 def test_sphinx_builds_without_a_warning(tmp_path):
     command = [sys.executable, "-m", "sphinx", "-W", "--keep-going", "-q", DOCS, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)

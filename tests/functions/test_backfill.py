@@ -77,6 +77,7 @@ def has_room_for_advisory_locks(size):
     return True
 
 
+@pytest.mark.slow
 def test_a_transaction_may_hold_more_keys_than_postgresqls_lock_table_has_room_for(fork):
     size = 1500
     with servers.postgresql(max_connections=10, max_locks_per_transaction=10) as server:

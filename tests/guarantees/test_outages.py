@@ -83,7 +83,13 @@ def await_end(session):
 @pytest.mark.parametrize("aftermath", AFTERMATHS)
 @pytest.mark.parametrize(
     ("entrance", "atomic_requests"),
-    [("view", False), ("view", True), ("async", False), ("once", False), ("checkout", True)],
+    [
+        ("view", False),
+        ("view", True),
+        ("checkout", True),
+        pytest.param("async", False, marks=pytest.mark.slow),
+        pytest.param("once", False, marks=pytest.mark.slow),
+    ],
 )
 def test_work_whose_connection_was_cut_commits_nothing_and_reports_no_success(
     server, observer, fork, entrance, aftermath, atomic_requests

@@ -87,6 +87,7 @@ def test_a_frozen_broker_does_not_hold_the_response(stage):
     assert_each_took_effect_once(stage, "frozen", response)
 
 
+@pytest.mark.slow
 def test_a_stopped_broker_loses_nothing(stage):
     stage.queue.worker.stop(signal.SIGKILL)
     stage.broker.stop()

@@ -42,7 +42,7 @@ def command(*arguments):
 
 
 def main():
-    assert [name for name in ("celery", "cryptography", "rest_framework") if find_spec(name)] == []
+    assert [name for name in ("celery", "rest_framework") if find_spec(name)] == []
     assert django_idempotency.__file__.startswith(sys.prefix)
     settings.configure(
         ALLOWED_HOSTS=["testserver"],

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import Unavailable, program
+from tests.support.selection import slow
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -68,7 +69,7 @@ def from_git(repository, tmp_path_factory):
     return install(f"git+{repository.as_uri()}", tmp_path_factory.mktemp("from_git"))
 
 
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+@pytest.mark.parametrize("source", ["from_wheel", *slow("from_git")])
 def test_an_install_migrates_posts_once_replays_and_purges(source, request, tmp_path):
     python = request.getfixturevalue(source) / "python"
     script = shutil.copy(Path(__file__).with_name("main_job.py"), tmp_path)

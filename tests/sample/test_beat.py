@@ -26,6 +26,7 @@ CARTS["declined"] = CheckoutBody(card="declined")
 CARTS["never reached"] = CheckoutBody(card="unreachable")
 
 
+@pytest.mark.slow
 def test_beat_finishes_or_cancels_each_once_although_its_runs_overlap(
     server, provider, token, company, environment, tmp_path, monkeypatch
 ):

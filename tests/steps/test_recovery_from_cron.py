@@ -53,7 +53,8 @@ from django_tenants.utils import schema_context
 from django_idempotency.models import IdempotencyKey
 
 earlier = {"NAMESPACE": "", "SCOPE": lambda request: "ann"}
-with override_settings(DJANGO_IDEMPOTENCY=earlier, ROOT_URLCONF="tests.support.deployment.project.urls"):
+urls = "tests.support.deployment.project.urls"
+with override_settings(DJANGO_IDEMPOTENCY=earlier, ROOT_URLCONF=urls):
     Client().post("/payments/", headers={"Idempotency-Key": "k", "Host": "north.localhost"})
 with schema_context("north"):
     keys = IdempotencyKey.objects.for_scope("ann")
@@ -83,6 +84,7 @@ def orders(site, tenant):
     return site.column(f"SELECT reference FROM {tenant}.testapp_payment ORDER BY id")
 
 
+@pytest.mark.slow
 def test_each_handler_runs_in_its_tenants_schema_and_never_in_a_guessed_one(tmp_path):
     with servers.postgresql() as server:
         site = stranded_tenants(tmp_path, server, {"RECOVER_AFTER": 0}, "''")

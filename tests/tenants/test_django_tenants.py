@@ -130,6 +130,7 @@ print(relay().sent, "relayed")
 """
 
 
+@pytest.mark.slow
 def test_recovery_and_the_relay_act_in_each_tenants_schema(tmp_path):
     with servers.postgresql() as server:
         site = tenant_site(tmp_path, server, BY_SCHEMA)

@@ -100,6 +100,7 @@ def test_keys_on_another_alias_share_its_transaction(first, second, tmp_path, se
     assert site.stored_keys("ledger") == []
 
 
+@pytest.mark.slow
 def test_each_tenants_key_commits_in_its_own_database_and_is_purged_there(sharded):
     for alias, tenant in [("east", EAST), ("west", WEST)]:
         assert sharded.post("old", tenant | {"X-Fail": "yes"}).status_code == 500

@@ -353,7 +353,14 @@ def test_a_semaphore_taken_outside_a_function_can_be_shared_with_siblings():
 
 def test_a_request_can_end_while_its_task_is_inside_a_function(serve):
     """Before 3.12, asgiref freezes the event loop here. That is why setup.cfg asks for 3.12."""
-    background = Background(held=True, work=once(key="{reference}")(write))
+
+    @once(key="{reference}")
+    async def work(reference):
+        await write(reference)
+        # The thread ends with the request, so nothing later could close its connection.
+        await sync_to_async(transaction.on_commit)(connections.close_all)
+
+    background = Background(held=True, work=work)
 
     async def view(request):
         await background.start()

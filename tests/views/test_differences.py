@@ -103,7 +103,6 @@ def observe(api, key, body=None):
     return client, sorted(Payment.objects.values_list("reference", flat=True)), is_replay(response)
 
 
-@pytest.mark.database_layer
 @pytest.mark.parametrize("framework", [lambda view: view, api_view(["POST"])], ids=["plain", "drf"])
 def test_a_key_changes_nothing_but_what_the_promise_says(serve, committing, framework):
     CompanyFactory()

@@ -243,6 +243,7 @@ def test_a_large_body_is_not_parsed_to_compare_it_with_a_small_one(post, view):
 
 
 @pytest.mark.parametrize("name", ["JSON", "a form", "JSON too large to parse", "too many files"])
+@pytest.mark.slow
 def test_a_large_body_that_an_earlier_release_stored_still_replays(post, name):
     view, (body, content_type) = idempotent(pay), REFUSED[name]()
     view(post(body, content_type))

@@ -12,7 +12,6 @@ from payments import metrics
 from payments.status import key_status
 from prometheus_client import REGISTRY
 
-from django_idempotency.exceptions import ResultUnreadable
 from django_idempotency.models import IdempotencyKey
 from tests.docs.manual import DOCS, commands
 
@@ -42,8 +41,7 @@ def test_responses_are_encrypted_and_the_key_can_be_rotated(post, settings):
         settings.DJANGO_IDEMPOTENCY = {"ENCRYPTION_KEYS": keys}
         assert post("/payments/").content == first.content
     settings.DJANGO_IDEMPOTENCY = {"ENCRYPTION_KEYS": [new]}
-    with pytest.raises(ResultUnreadable):
-        post("/payments/")
+    assert post("/payments/").status_code == 410
 
 
 def test_a_browser_may_send_the_key(client):
