@@ -161,6 +161,13 @@ def _subscribe_later(subscribe: Any, consumer: Any, task_id: str) -> None:
         subscribe(consumer, task_id)
 
 
+@wrapping("backends.redis:ResultConsumer", "cancel_for")
+def _unsubscribe_if_subscribed(unsubscribe: Any, consumer: Any, task_id: str) -> None:
+    """A result calls this as it is freed. Celery 5.4 would ask Redis, and wait if it is down."""
+    if consumer.backend.get_key_for_task(task_id) in consumer.subscribed_to:
+        unsubscribe(consumer, task_id)
+
+
 # A sender that waits for a result would wait for ever, so its message leaves before the commit.
 
 

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
-from celery import chord, group
+from celery import VERSION, chord, group
 from celery.signals import before_task_publish
 from django.db import connection, transaction
 from kombu import Exchange
@@ -189,7 +189,8 @@ def test_a_sender_that_waits_gets_its_result_and_the_task_runs_once(stage, app):
 
 
 @on_redis
-@pytest.mark.parametrize("is_nested", [False, True])
+# A worker of Celery 5.4 hangs on a nested header, with no key too.
+@pytest.mark.parametrize("is_nested", [False, True] if VERSION >= (5, 7) else [False])
 def test_a_chord_gives_what_it_gives_with_no_key(stage, app, is_nested):
     def work():
         inner = echo.s(1) | group([echo.s(), echo.s()], app=app) if is_nested else echo.s(1)
@@ -199,6 +200,24 @@ def test_a_chord_gives_what_it_gives_with_no_key(stage, app, is_nested):
     plain, at_once, relayed = work(), commit(work), leave(work)
     assert relay() == (2, 0)
     assert plain.get(30) == at_once.get(30) == relayed.get(30) == commit(lambda: work().get())
+
+
+@on_redis
+def test_an_operation_says_nothing_to_the_result_back_end(stage, app, link):
+    def work():
+        task_ids = [echo.delay(1).id, chord([echo.s(1)], echo.s(), app=app)().id]
+        gc.collect()
+        assert app.backend.client.ping()  # By its answer, the link has passed on what came before.
+        link.cuts = lambda data: False
+        return task_ids
+
+    echo, said = app.tasks["echo"], []
+    assert echo.delay(1).get(30) == 1  # This thread now has a subscriber's connection.
+    gc.collect()
+    link.cuts = said.append
+    task_ids = commit(work)
+    assert runs(stage, task_ids) == {1: 2}
+    assert [data for data in said for each in task_ids if each.encode() in data] == []
 
 
 @on_both

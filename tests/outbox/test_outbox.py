@@ -2,6 +2,7 @@
 
 import base64
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from io import StringIO
@@ -11,7 +12,7 @@ import time_machine
 from amqp.exceptions import MessageNacked
 from celery import Celery, chord, current_app, group
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connection, connections, transaction
 from django.http import HttpResponse
 
 from django_idempotency import current_operation, idempotent, once
@@ -91,6 +92,7 @@ def test_it_goes_to_the_database_of_the_work(serve, broker, way):
     assert (relay(), len(broker.sent)) == ((1, 0), 1)
 
 
+@pytest.mark.database_layer
 def test_a_failure_is_logged_and_left_to_the_relay(serve, broker, caplog):
     broker.is_down, ids = True, []
     api = serve(
@@ -230,11 +232,30 @@ def test_a_message_that_is_sent_twice_has_one_task_id(broker, is_eager):
     assert (relay(), [each["id"] for each in broker.sent]) == ((1, 0), [task_id] * 2)
 
 
+@pytest.mark.database_layer
 def test_a_message_that_the_relay_got_to_first_is_not_sent_again(broker):
     with transaction.atomic():
         transaction.on_commit(relay)
         enqueue(broker.receipt, 1)
     assert len(broker.sent) == 1
+
+
+@pytest.mark.database_layer
+@pytest.mark.vendors("postgresql", "mysql")
+@pytest.mark.parametrize("first", ["commit", "relay"])
+def test_a_commit_and_a_relay_that_meet_send_it_once_and_neither_waits(broker, first):
+    def meanwhile(args):
+        broker.hook = len
+        with ThreadPoolExecutor() as thread:
+            thread.submit(lambda: (second(), connections.close_all())).result(30)
+
+    with transaction.atomic():
+        enqueue(broker.receipt, 1)
+        _, after_commit, _ = connection.run_on_commit.pop()
+    first, second = (after_commit, relay) if first == "commit" else (relay, after_commit)
+    broker.hook = meanwhile
+    first()
+    assert (len(broker.sent), waiting()) == (1, 0)
 
 
 def test_arguments_are_encrypted_and_a_lost_key_loses_no_message(broker, settings):
