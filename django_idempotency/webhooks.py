@@ -17,7 +17,8 @@ from django_idempotency.http.attempt import Handler
 from django_idempotency.http.bodies import read_body
 from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard, verdict
+from django_idempotency.http.guard import Guard
+from django_idempotency.http.policy import verdict
 from django_idempotency.http.scopes import Caller
 from django_idempotency.http.wrapping import decorator_for
 from django_idempotency.identity import Scope

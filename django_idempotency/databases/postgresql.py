@@ -143,7 +143,8 @@ class PostgreSQLTable(Table):
         self.session.restore(settings)
 
     def is_connection_wanted(self) -> bool:
-        pool = self.connection.pool
+        # Another back end, such as django-db-geventpool, may have a pool of its own kind.
+        pool = self.connection.settings_dict["OPTIONS"].get("pool") and self.connection.pool
         return bool(pool and pool.get_stats()["requests_waiting"])
 
     def delete_expired(self, now: datetime) -> Iterator[int]:

@@ -6,7 +6,6 @@ retry must get. If it leaves none there is nothing to repeat, and nothing is sto
 """
 
 from collections.abc import Callable
-from typing import Protocol
 
 from django.db import transaction
 from django.http import HttpResponseBase
@@ -17,17 +16,9 @@ from django_idempotency.exceptions import IdempotencyError
 from django_idempotency.http import handlers
 from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange, status_of
-from django_idempotency.options import Options
+from django_idempotency.http.policy import Policy
 
 Handler = Callable[[], HttpResponseBase]
-
-
-class Policy(Protocol):
-    """What differs between views, forms and webhooks."""
-
-    def is_rejection(self, exchange: Exchange, response: HttpResponseBase) -> bool: ...
-
-    def keep(self, response: HttpResponseBase, options: Options, client: Client) -> bytes: ...
 
 
 class Attempt:

@@ -14,8 +14,9 @@ from django_idempotency import compat
 from django_idempotency.core.claim import refuse_generator
 from django_idempotency.http import ninja
 from django_idempotency.http.exchange import APIExchange, Exchange
-from django_idempotency.http.guard import BEFORE_NINJA, Guard
+from django_idempotency.http.guard import Guard
 from django_idempotency.http.placement import GUARD, guards_around, view_options
+from django_idempotency.http.policy import BEFORE_NINJA
 
 V = TypeVar("V", bound=Callable[..., Any])
 
