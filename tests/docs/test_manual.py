@@ -18,10 +18,12 @@ from docutils.nodes import reference
 from django_idempotency import checks, exceptions, options, probe, signals, testing
 from django_idempotency.core.operation import Operation
 from django_idempotency.http import errors, responses
+from django_idempotency.models import STATES, IdempotencyKey, IdempotencyKeyQuerySet, OutboxMessage
 from tests.docs.manual import DOCS, README, ROOT, examples
 
 REFERENCE = (DOCS / "reference.rst").read_text()
 DOCUMENTED = re.findall(r"py:(?:class|data|decorator|function):: ([\w.]+)", REFERENCE)
+TABLE = re.compile(r"^(=+) [ =]+\n.+\n[ =]+\n((?:[^=].*\n)+)", re.MULTILINE)
 ENTRANCES = ["admin", "drf", "forms", "openapi", "outbox"]
 ENTRANCES += ["recovery", "tasks", "testing", "urls", "webhooks"]
 
@@ -31,7 +33,12 @@ def section(title):
 
 
 def first_column(title):
-    return set(re.findall(r"``(\w+)``", "".join(re.findall(r"\* - (.*)", section(title)))))
+    """The names in the first column of a section's tables, and those that it says views share."""
+    text = section(title)
+    cells = re.findall(r"^As for views: ([^.]+)", text, re.MULTILINE)
+    for border, rows in TABLE.findall(text):
+        cells += [row[: len(border)] for row in rows.splitlines()]
+    return set(re.findall(r"``([\w.]+)", " ".join(cells)))
 
 
 @pytest.mark.slow
@@ -75,7 +82,7 @@ def test_the_reference_lists_the_settings_that_are_not_options():
 def test_the_reference_lists_exactly_the_exceptions_with_their_statuses_and_codes():
     classes = {name: value for name, value in vars(exceptions).items() if isclass(value)}
     assert first_column("Errors") | {"IdempotencyError", "Refusal"} == set(classes)
-    rows = re.findall(r"``(\w+)``\s+- (\d+)\s+- ``(\w+)``", section("Errors"))
+    rows = re.findall(r"``(\w+)`` +(\d+) +``(\w+)``", section("Errors"))
     refusals = exceptions.Refusal.__subclasses__()
     assert set(rows) == {(each.__name__, str(each.status), each.code) for each in refusals}
 
@@ -93,6 +100,32 @@ def test_the_reference_lists_every_signal_header_and_method_of_an_operation():
     assert [name for name in names if name not in REFERENCE] == []
 
 
+def test_the_reference_lists_exactly_what_a_key_and_its_querysets_offer():
+    def public(cls):
+        return {name for name in vars(cls) if not name.startswith("_")}
+
+    listed = first_column("The model")
+    of_querysets = {name for name in listed if "." in name}
+    assert {name.partition(".")[2] for name in of_querysets} == public(IdempotencyKeyQuerySet)
+    of_django = {"DoesNotExist", "MultipleObjectsReturned", "NotUpdated", "objects"}
+    of_django |= {"get_next_by_created_at", "get_previous_by_created_at"}
+    stored_formats = {"id", "scope_digest", "fingerprint", "steps", "result"}
+    assert listed - of_querysets == public(IdempotencyKey) - of_django - stored_formats
+
+
+def test_the_manual_lists_exactly_the_states_and_the_permissions():
+    production = (DOCS / "production.rst").read_text()
+    assert set(re.findall(r'``"(\w+)"``', production)) == set(STATES)
+    permissions = set()
+    for meta in (IdempotencyKey._meta, OutboxMessage._meta):
+        permissions |= {f"{action}_{meta.model_name}" for action in meta.default_permissions}
+        permissions |= set(dict(meta.permissions))
+    assert (
+        set(re.findall(r"``(\w+)``", REFERENCE.split("Their permissions")[1].split(".")[0]))
+        == permissions
+    )
+
+
 @pytest.mark.parametrize("module", ["", *(f".{name}" for name in ENTRANCES)])
 def test_the_reference_lists_every_exported_name(module):
     module = import_module(f"django_idempotency{module}")
@@ -105,7 +138,7 @@ def test_every_name_in_the_reference_exists(name):
 
 
 def test_the_reference_has_the_parameters_of_assert_idempotent():
-    [line] = re.findall(r"assert_idempotent\((.*)\)", REFERENCE)
+    [line] = re.findall(r"assert_idempotent\((.*)\)", re.sub(r"\\\n +", "", REFERENCE))
     listed = re.findall(r"(?:^|, )(\w+)", line)
     assert listed == list(signature(testing.assert_idempotent).parameters)
 
