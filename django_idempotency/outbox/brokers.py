@@ -14,7 +14,7 @@ from django_idempotency.outbox.rows import holding_in
 
 
 class NotSent(Exception):
-    pass
+    """Its text becomes the row's ``last_error``."""
 
 
 def address(connection: Any) -> str:

@@ -52,7 +52,7 @@ class Held:
         self.publish: Any = partial(_brokers[app].publish, app, message)
         # Who may ask for it early: its operation, and the thread that has its transaction.
         self.owners: set[object] = {current_operation()} if keyed_database() else set()
-        self.looked_at: list[float] = []
+        self.looked_at: list[float] = []  # The first two looks at its state, and the latest.
         _held[id(self)] = self
 
     def store(self, alias: str, queue: str, task: str) -> None:
@@ -82,11 +82,7 @@ class Recorder:
         declare = [*(options["declare"] or ()), *self.reply_queues]
         options["declare"] = [each.as_dict(recurse=True) for each in declare]
         options["exchange"] = getattr(options["exchange"], "name", options["exchange"])
-        for name in (
-            "retry_policy",
-            "timeout",
-            "confirm_timeout",
-        ):  # We have our own.
+        for name in ("retry_policy", "timeout", "confirm_timeout"):  # Link has its own.
             options.pop(name, None)
         body = body.encode(encoding or "utf-8") if isinstance(body, str) else body
         broker, chords = _brokers[self.app].address, list(_chords.get())

@@ -48,6 +48,7 @@ def test_after_a_kill_at_any_point_a_receipt_is_sent_only_if_it_was_paid(fork, a
     assert seen == {(0, 0), (1, 1)}
 
 
+@pytest.mark.slow
 def test_a_relay_that_is_killed_at_any_point_loses_nothing(fork, configure):
     configure()
     survivor = fork()
@@ -61,6 +62,7 @@ def relay_if_possible(key):
     return stage.count(f"{key} sent"), books.effects(key)
 
 
+@pytest.mark.slow
 def test_wherever_the_relay_arrives_it_sends_only_what_has_committed(pair):
     relayed = set()
     for key, _, (sent, effects) in each_pause(*pair, str, pay, relay_if_possible):

@@ -11,7 +11,7 @@ from tests.support import servers
 from tests.support.deployment.queues import Queue
 from tests.support.deployment.sites import Site
 
-pytestmark = pytest.mark.usefixtures("own_connections")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_connections")]
 
 RELAY = {"task": "django_idempotency.tasks.relay_outbox", "schedule": 0.5}
 CHORD = """
@@ -87,7 +87,6 @@ def test_a_frozen_broker_does_not_hold_the_response(stage):
     assert_each_took_effect_once(stage, "frozen", response)
 
 
-@pytest.mark.slow
 def test_a_stopped_broker_loses_nothing(stage):
     stage.queue.worker.stop(signal.SIGKILL)
     stage.broker.stop()
@@ -99,7 +98,6 @@ def test_a_stopped_broker_loses_nothing(stage):
         assert_each_took_effect_once(stage, "stopped", response)
 
 
-@pytest.mark.slow
 def test_a_chord_survives_a_failed_publish(stage):
     stage.queue.worker.stop(signal.SIGKILL)
     stage.broker.stop()
