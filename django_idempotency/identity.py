@@ -48,7 +48,7 @@ NO_SCOPE = Scope("none", "")
 class Identity(NamedTuple):
     id: UUID
     namespace: str
-    kind: str
+    kind: str  # "request", "event" or "call".
     scope: Scope
     key: str
     endpoint: str  # For people to read; no part of the id.
@@ -60,14 +60,14 @@ class Claim(NamedTuple):
     identity: Identity
     database: str
     options: Options
-    # Of the request, or of the call's arguments. For a body that Django may yet refuse as too
-    # large, a function that works it out.
+    # Of the request, or of the call's arguments. For a body over Django's size limit it is a
+    # function, so that we read nothing if the view goes on to refuse that body.
     digest: bytes | Callable[[], bytes] | None = None
     # What else a retry must repeat. See Fingerprint, which has the digests of these values.
     headers: Mapping[str, str] = {}
-    caller: Mapping[str, object] = {}
-    address: str | None = None
-    # ATOMIC_REQUESTS has opened a transaction around this view. Unlike any other caller's, it
+    caller: Mapping[str, object] = {}  # A guest's session, credential or IP address.
+    address: str | None = None  # A digest of the host and query to which an event was delivered.
+    # ATOMIC_REQUESTS has opened a transaction around this view. Unlike any other open one, it
     # holds none of the work yet, so it may be committed or given up.
     in_request_transaction: bool = False
     # What recovery needs, besides the endpoint, to find the view: its "urlconf" and "path".
@@ -88,7 +88,7 @@ def identify(
 
 
 def released_namespace() -> str:
-    """Where formats 1 and 2 put this tenant's keys. They did not default to the schema."""
+    """Where releases before 0.2.0 put this tenant's keys. They did not default to the schema."""
     return "" if get_settings().namespace is None else current_namespace()
 
 

@@ -47,8 +47,8 @@ def sync_to_async(claim: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 def async_to_sync(work: Callable[P, Awaitable[T]]) -> Callable[P, T]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         bridge = _bridge.get()
-        # If the event is not set, the bridge's own claim is calling. The work and its tasks see
-        # the same bridge, but only while the event is set.
+        # The work inherits this bridge too, and may call another guarded function. That call needs
+        # no bridge of ours, and can be told from our own by coming while the work runs.
         if bridge and not bridge.can_take_calls.is_set():
             return bridge.run_work(partial(work, *args, **kwargs))
         return sync.async_to_sync(work)(*args, **kwargs)  # The claim's caller is sync.
@@ -116,8 +116,9 @@ class _Bridge(Executor):
         return await sync.sync_to_async(call)()
 
     def _note_writes(self, task_name: str, call: Callable[[], T]) -> T:
+        connections_in_use = connections.all(initialized_only=True)
         with ExitStack() as stack:
-            watchers = [stack.enter_context(Watcher(each)) for each in connections.all(True)]
+            watchers = [stack.enter_context(Watcher(each)) for each in connections_in_use]
             try:
                 return call()
             finally:

@@ -37,11 +37,11 @@ def run(
             )
 
         # 1. Look, and 2. take. A finished row is only read. Any other is inserted or locked, in a
-        # transaction. That lock is the whole claim: with no lease and no timer, a live worker
+        # transaction. That lock alone decides who runs. With no lease and no timer, a live worker
         # keeps its key however slow it is, and a dead one frees it when its connection closes.
         answer = take_or_refuse(claim, table)
         while isinstance(answer, Finished):
-            if stored := retries.stored_result(answer.row, claim):
+            if (stored := retries.stored_result(answer.row, claim)) is not None:
                 report.is_settled = True
                 value = replay(stored)
                 report.replayed(stored.status)

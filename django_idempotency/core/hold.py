@@ -41,7 +41,8 @@ class Hold:
         self._replaced = self.row if self.row.is_finished(now) else None
         # Writes that were asked for in another thread. See in_own_thread().
         self.queued: list[Callable[[], object]] = []
-        self._is_request = claim.identity.kind != "call"
+        # What a request or an event stores is always encrypted. See formats/encryption.py.
+        self._is_http = claim.identity.kind != "call"
 
     def __enter__(self) -> Hold:
         try:
@@ -67,7 +68,7 @@ class Hold:
         """What goes in that column. It may be set to a mark."""
         if self.row.journal:
             return self.row.fingerprint
-        return fingerprints.dump(self.claim.fingerprint(), self.claim.identity.id, self._is_request)
+        return fingerprints.dump(self.claim.fingerprint(), self.claim.identity.id, self._is_http)
 
     def count_writes_from_now(self) -> None:
         self.watcher.forget()
@@ -86,10 +87,9 @@ class Hold:
         )
 
     def has_lost_writes(self) -> bool:
-        """Whether a broken transaction has writes that would have committed with no key.
-
-        Those in an ``atomic(savepoint=False)`` that an exception left would not have.
-        """
+        """Whether a broken transaction has writes that would have committed with no key."""
+        # If save() or the like has failed, all earlier writes count. If not, an exception may have
+        # left an atomic(savepoint=False), whose writes Django rolls back with no key too.
         watcher, error = self.watcher, compat.django.last_orm_error(self.connection)
         return bool(
             (watcher.writes_before_block if error is self._earlier_error else watcher.writes)
@@ -98,7 +98,7 @@ class Hold:
         )
 
     def run_queued(self) -> None:
-        while self.queued and not self.is_broken():
+        while self.queued:
             self.queued.pop(0)()
 
     @property
@@ -114,7 +114,10 @@ class Hold:
         return bool(self.connection.needs_rollback and self._rollback.was_made)
 
     def is_broken(self) -> bool:
-        """Whether an error that the work caught has left the transaction unable to commit."""
+        """Whether an error that the work caught has left the transaction unable to commit.
+
+        Ask only outside the work's own blocks: see ``Table.is_intact``.
+        """
         return self.connection.needs_rollback or not self.table.is_intact(self.receipt)
 
     def roll_back(self) -> None:
@@ -133,10 +136,11 @@ class Hold:
     ) -> None:
         """Write the result to the row, to commit with the block. ``steps`` is a journal to keep."""
         claim, key_id = self.claim, self.claim.identity.id
-        sealed = encryption.seal(result.content, key_id.bytes, self._is_request)
-        if not self._is_request:
+        sealed = encryption.seal(result.content, key_id.bytes, self._is_http)
+        if not self._is_http:
             self.require_room(sealed)
-        elif not self.table.has_room_for(sealed):  # The first caller still gets the response.
+        elif not self.table.has_room_for(sealed):
+            # This attempt still sends its response. A retry gets a 410 that says it is done.
             sealed = encryption.seal(b"", key_id.bytes)
         if result.outcome is Outcome.REJECTED:
             rejection = retries.as_rejection(claim.fingerprint(), self._replaced, claim)
@@ -169,7 +173,7 @@ def _later(now: datetime, retention: timedelta) -> datetime:
     end = END_OF_TIME.replace(tzinfo=now.tzinfo)
     if now.tzinfo or retention >= end - now:
         return now + min(retention, end - now)
-    # With USE_TZ=False times are local, and the clocks may change in between. An hour that comes
-    # twice would count as its first, so go past it.
+    # With USE_TZ=False times are local, and the clocks may change in between. When they go back,
+    # one hour comes twice, and a stored time means the first. Add an hour, or it expires early.
     later = datetime.fromtimestamp(now.timestamp() + retention.total_seconds())
     return later + timedelta(hours=later.fold)

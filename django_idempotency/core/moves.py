@@ -25,6 +25,8 @@ def follow(claim: Claim, table: Table) -> Claim:
     if not namespace or get_settings().namespace is not None:
         return claim
     former = claim._replace(identity=identify(kind, scope, key, endpoint, namespace=""))
+    if former.identity.id in table.held:  # The claim will report this as a key used twice over.
+        return former
     row = mark(former, table, LONGEST_DEPLOY)
     return former if row and row.fingerprint != MOVED else claim
 

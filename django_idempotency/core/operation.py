@@ -52,8 +52,8 @@ def keyed_database() -> str | None:
 def in_own_thread(write: Callable[[], object]) -> None:
     """Make a write in the operation's transaction, although its connection may be out of reach.
 
-    Async code and other threads cannot use that connection. Their write waits until the work or
-    its step returns.
+    Async code cannot use that connection, and nor can ``asyncio.to_thread()``. Their write waits
+    until the work or its step returns, and is then made in the operation's own thread.
     """
     if (operation := _current.get(None)) and (hold := operation._hold):
         with operation._lock:
@@ -90,12 +90,13 @@ class Operation:
         with self._lock:
             self._is_running = False
         _current.reset(self._token)
-        if self._hold and not error_type:
-            self._hold.run_queued()
+        hold = self._hold
+        if hold and hold.queued and not (error_type or hold.is_lost or hold.is_broken()):
+            hold.run_queued()
 
     @cached_property
     def key(self) -> IdempotencyKey | None:
-        """The key's row, for a ledger to record. ``None`` if no key was sent."""
+        """The key's row, for the project to record. ``None`` if no key was sent."""
         if (hold := self._hold) is None:
             return None
         # Built from what we know, and not read: async code may ask, and cannot run a query.

@@ -1,4 +1,4 @@
-"""Logging and signals. Neither is ever given a body, an argument or a result."""
+"""Logging and signals. Neither shows a body, an argument or a result."""
 
 from contextlib import ExitStack
 from functools import lru_cache

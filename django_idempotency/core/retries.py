@@ -22,7 +22,7 @@ from django_idempotency.formats.requests import LateFingerprint
 from django_idempotency.identity import Claim
 
 # A row remembers this many rejections, so that a late retry of one does not repeat its writes. The
-# next rejection is final. Of a larger answer, only the latest is kept.
+# next rejection is final. An earlier answer over this size is dropped, and its retry gets a 410.
 MAX_REJECTIONS, MAX_REJECTION_BYTES = 100, 16 * 2**10
 
 GONE = (
@@ -75,7 +75,7 @@ def stored_result(row: Row, claim: Claim) -> Result | None:
     if first.is_rejection:
         return None
     if claim.identity.kind == "request":
-        difference._first = result
+        difference._first = result  # A form's refusal links to it.
     raise difference
 
 
@@ -117,7 +117,7 @@ def _fingerprint(row: Row, claim: Claim) -> Fingerprint:
 
 
 def _this(claim: Claim, first: Fingerprint) -> Fingerprint:
-    """The attempt's fingerprint. A large body has two digests, so use one that the row has."""
+    """The attempt's fingerprint. A large body may be stored by its bytes or by what it means."""
     this = claim.fingerprint()
     if isinstance(claim.digest, LateFingerprint):
         for digest in (first.digest, *(each[0] for each in first.earlier)):
@@ -127,18 +127,20 @@ def _this(claim: Claim, first: Fingerprint) -> Fingerprint:
 
 
 def _require_same_caller(first: Fingerprint, this: Fingerprint) -> None:
-    # A session or a credential is proof of who the guest is, so then the address may change.
-    for name in first.caller.keys() - {"address"} or first.caller:
+    # A session or a credential is proof of who the guest is, so then the IP address may change.
+    for name in (first.caller.keys() - {"address"}) or first.caller:
         if this.caller.get(name) != first.caller[name]:
             raise OtherCaller
 
 
 def _difference(first: Fingerprint, this: Fingerprint) -> KeyReused | None:
-    if this.address:
+    if this.address:  # Only an event has one.
         # Between deliveries of one event, some senders change the body and some the query. If
         # both have changed, it is probably another account's event with the same id.
         is_other = first.address not in (None, this.address) and first.digest != this.digest
         return OtherEvent() if is_other else None
+    # A header that was not sent is there, but empty. One is missing only if a deploy has changed
+    # compare_headers between the attempts.
     for name, value in first.headers.items():
         if this.headers.get(name, value) != value:
             text = f"This idempotency key was already used with another {name} header."

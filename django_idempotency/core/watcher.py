@@ -22,8 +22,8 @@ class Watcher:
         self.forget()
 
     def forget(self) -> None:
-        # The second count leaves out the writes of the work's latest atomic() block.
-        self.writes = self.writes_before_block = 0
+        self.writes = 0
+        self.writes_before_block = 0  # The same, without those in the work's latest atomic().
         self.statements: set[str] = set()  # The start of each one that is more than a plain read.
         self._writes_at_savepoint: dict[str, int] = {}
         self._block: Atomic | None = None

@@ -1,4 +1,4 @@
-"""What differs between databases. All of the app's SQL is in this package."""
+"""What differs between databases. All of the app's SQL is here or in its migrations."""
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
@@ -23,7 +23,7 @@ def may_hold(alias: str, model: type[Model]) -> bool:
     """Whether the settings let this database have the model's table. It does not connect."""
     return (
         connections[alias].vendor in TABLES
-        and not connections.settings[alias]["TEST"]["MIRROR"]
+        and not connections.settings[alias]["TEST"]["MIRROR"]  # That is how a replica is declared.
         and (alias == write_alias() or router.allow_migrate_model(alias, model))
     )
 

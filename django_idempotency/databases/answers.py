@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from django.db.transaction import Atomic
 
-# The expiry of a key that is kept forever. It is a date so that null can mean "halfway".
+# The expiry of a key that is kept forever. It is a date because null is for a halfway row.
 END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
 # A connection's settings, by name.
@@ -21,7 +21,7 @@ class Row(NamedTuple):
     result: bytes | None = None
     completed_at: datetime | None = None
     expires_at: datetime | None = None
-    steps: str = ""
+    steps: str = ""  # The journal. Once the operation has finished, only the steps' names.
     created_at: datetime | None = None
 
     def is_expired(self, now: datetime) -> bool:

@@ -19,7 +19,7 @@ from django_idempotency.identity import Claim, Identity
 
 RECORD_CHANGED, LOCK_WAIT_TIMEOUT, DEADLOCK = 1020, 1205, 1213
 COMMITS_BY_ITSELF = re.compile(
-    r"\s*(ALTER|ANALYZE|CREATE|DROP|GRANT|LOCK|OPTIMIZE|RENAME|REVOKE|TRUNCATE)\s++"
+    r"(?:\s|/\*.*?\*/|--[^\n]*)*+(ALTER|ANALYZE|CREATE|DROP|GRANT|LOCK|OPTIMIZE|RENAME|REVOKE|TRUNCATE)\s++"
     r"(?!(OR REPLACE )?TEMPORARY)",
     re.IGNORECASE,
 )
@@ -27,7 +27,7 @@ WRITING_FUNCTIONS = """
 SELECT routine_name FROM information_schema.routines WHERE routine_schema = DATABASE()
 AND (sql_data_access = 'MODIFIES SQL DATA'
      OR sql_data_access = 'CONTAINS SQL' AND is_deterministic = 'NO')"""
-# Of a packet, for the rest of the statement. A value smaller than this is taken to fit.
+# Room in max_allowed_packet for the SQL around a value. A value smaller than this is taken to fit.
 SPARE_BYTES = 64 * 2**10
 
 

@@ -74,11 +74,14 @@ class PostgreSQLTable(Table):
     def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
         # As text, because the driver spends longer setting up to convert a type than converting.
         values = map(str, new_row(identity, now).values())
-        # Thousands of advisory locks in one transaction would exhaust the server's lock table, so
-        # only a request's own transaction takes one.
-        is_request = identity.kind != "call" and len(self.connection.atomic_blocks) <= 2
-        if (answer := self._call(TAKE, [*values, is_request])) is None:
+        # An advisory lock lets a duplicate be refused at once, not after 100 ms on the row's lock.
+        # Thousands in one transaction would exhaust the server's lock table, so only a view takes
+        # one, and only if no block is open but ours and that of ATOMIC_REQUESTS.
+        use_advisory_lock = identity.kind != "call" and len(self.connection.atomic_blocks) <= 2
+        if (answer := self._call(TAKE, [*values, use_advisory_lock])) is None:
             return None, None
+        # The receipt is the schema of our functions, what saving needs to find the row, and whether
+        # the transaction had written before.
         stored, _was_serializable[self.connection.alias], receipt = json.loads(answer)
         return _row(stored) if stored else Row(), receipt
 
@@ -100,11 +103,12 @@ class PostgreSQLTable(Table):
         raise KeyInFlight from failure
 
     def give_up(self, claim: Claim) -> None:
-        # At SERIALIZABLE, a request that lost a race may fail to commit, and get a 500 for its 409.
+        # At SERIALIZABLE, a request that lost a race may fail to commit, and its 409 become a 500.
         if claim.in_request_transaction and not self.connection.needs_rollback:
             self.connection.needs_rollback = self._show("transaction_isolation") == "serializable"
 
     def is_intact(self, receipt: Any) -> bool:
+        # The save function checks that it is still the same transaction.
         return bool(self.connection.connection.info.transaction_status != IN_ERROR)
 
     def save(self, identity: Identity, row: Row, receipt: Any) -> bool:
@@ -114,7 +118,7 @@ class PostgreSQLTable(Table):
         sql = f"SELECT {schema.replace('%', '%%')}.{SAVE}"
         values = list(map(_text, row))
         outcome = self._call(sql, [token, printable(identity.endpoint), *values])
-        if outcome == "no row":  # The work has deleted its own key, by erasing its scope.
+        if outcome == "no row":  # The work has deleted its own key. Its retry needs it.
             _, receipt = self.lock(identity, timezone.now(), exists=False)
             return bool(receipt) and self.save(identity, row, receipt)
         return bool(outcome == "saved")

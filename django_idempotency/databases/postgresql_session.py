@@ -1,4 +1,4 @@
-"""PostgreSQL's settings, and what a transaction holds. A commit ends both; a savepoint does not.
+"""PostgreSQL's SET LOCAL values, locks and cursors. A commit ends them; a savepoint does not.
 
 That matters twice. A step commits, so its operation needs its settings put back. And with a key the
 work's own ``atomic()`` is only a savepoint, so we must end its ``SET LOCAL`` values ourselves.
@@ -18,7 +18,7 @@ LOCK_CLASS = 1229210960
 
 # The tables that the transaction has locked for writing, with a count of the rows. Unlike the
 # statements' text, this shows a COPY or a write in a function. The count is no proof by itself: it
-# also has rows that were rolled back, or written in the connection's last second.
+# also has rows that were rolled back, and those of recent transactions that are not yet reported.
 WRITTEN = """
 SELECT DISTINCT relname, pg_stat_get_xact_tuples_inserted(relation)
   + pg_stat_get_xact_tuples_updated(relation) + pg_stat_get_xact_tuples_deleted(relation)
@@ -39,14 +39,16 @@ UNION ALL
 SELECT 'cursor', name FROM pg_cursors WHERE name <> '' AND NOT is_holdable"""
 
 # PostgreSQL cannot list custom settings such as app.tenant, so we look for their names in the
-# project's row-level security policies and functions. The version changes when one is created.
+# project's row-level security policies and functions. The version changes when one of them does.
 SOURCES = """
 SELECT source FROM (
   SELECT concat(qual, with_check) FROM pg_policies
   UNION ALL SELECT concat(prosrc, pg_get_function_sqlbody(oid)) FROM pg_proc
   WHERE pronamespace <> 'pg_catalog'::regnamespace
 ) AS sources (source) WHERE source ~* 'current_setting|set_config|set +local'"""
-CATALOG_VERSION = "SELECT (SELECT max(oid) FROM pg_policy), (SELECT max(oid) FROM pg_proc)"
+CATALOG_VERSION = """
+SELECT (SELECT sum(xmin::text::bigint) FROM pg_policy),
+       (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid >= 16384)"""
 NAME = re.compile(r"(?:(?:current_setting|set_config)\s*\(\s*'|SET\s+LOCAL\s+)(\w+\.[\w.]+)", re.I)
 # set_config(name, value, false) is for the session, so no commit ends it.
 SET_FOR_SESSION = re.compile(
@@ -118,6 +120,7 @@ class LocalSettings:
             before, self._before = self._before, {}
             if not sql.startswith("ROLLBACK"):  # A rollback undoes them by itself.
                 self._session.restore(before)
+        # The first three are common, and are skipped for speed. The others are this class's own.
         if block is None or sql.startswith(("INSERT", "UPDATE", "SAVEPOINT", SOURCES, RESTORE)):
             return run()
         if SETS_LOCALLY.search(sql):

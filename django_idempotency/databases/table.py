@@ -66,9 +66,12 @@ class Table:
         now, seen, failure = timezone.now(), None, None
 
         def is_final(row: Row) -> bool:
-            return row.is_finished(now) and not (in_place_of and row.result == in_place_of.result)
+            # Each save encrypts anew, so a row that has been saved again has another fingerprint.
+            is_replaceable = in_place_of and row.fingerprint == in_place_of.fingerprint
+            return row.is_finished(now) and not is_replaceable
 
-        # The back ends lock only a row that is unfinished or expired, so ask as of its expiry.
+        # PostgreSQL's function does not lock a finished row. Give it the time at which this one
+        # expires, so that it takes the row for an expired one.
         as_of = (in_place_of and in_place_of.expires_at) or now
         try:
             seen = self.look(claim.identity, now)
@@ -82,8 +85,8 @@ class Table:
                 if row and receipt and not is_final(row):
                     stack.pop_all()  # Leave the block open for the work.
                     return Taken(row, block, receipt)
-                # Undo whatever was done, unless that was only to read a finished row.
-                self.connection.needs_rollback = bool(receipt or not row)
+                was_only_read = row is not None and not receipt
+                self.connection.needs_rollback = not was_only_read
             if row:
                 return Finished(row)
         except DatabaseError as error:
@@ -97,7 +100,7 @@ class Table:
         return Busy(any(row and row.is_expired(now) for row in (seen, latest)))
 
     def look(self, identity: Identity, now: datetime) -> Row | None:
-        """The row, read with no lock. A vendor may answer ``None`` and leave this to ``lock``."""
+        """The row, before any lock. A vendor may answer ``None``, and leave this to ``lock``."""
         return self.read(identity)
 
     def lock(self, identity: Identity, now: datetime, exists: bool) -> tuple[Row | None, Any]:
@@ -128,7 +131,10 @@ class Table:
         return []
 
     def is_intact(self, receipt: Any) -> bool:
-        """Whether the transaction that took the row is still open, and able to commit."""
+        """Whether the transaction that took the row is still open, and able to commit.
+
+        This releases the receipt's savepoint and makes it anew, which ends any later savepoint.
+        """
         with suppress(DatabaseError), self.connection.cursor() as cursor:
             cursor.execute(self.connection.ops.savepoint_commit_sql(receipt))
             cursor.execute(self.connection.ops.savepoint_create_sql(receipt))
@@ -141,7 +147,7 @@ class Table:
             return False
         keys = self.keys().filter(id=identity.id)
         values = {"endpoint": printable(identity.endpoint), **row._asdict()}
-        if not keys.update(**values):  # The work has deleted its own key, by erasing its scope.
+        if not keys.update(**values):  # The work has deleted its own key. Its retry needs it.
             self.insert(identity, timezone.now())
             keys.update(**values)
         return True
@@ -216,18 +222,22 @@ class Table:
         raise NotImplementedError
 
     def insert(self, identity: Identity, now: datetime) -> object:
-        """Add the row unless it is there, without waiting for another attempt to end."""
+        """Add the row unless it is there, waiting as little as possible for another attempt."""
         raise NotImplementedError
 
     def read(self, identity: Identity) -> Row | None:
         return _first(self.keys().filter(id=identity.id))
 
     def has_other_endpoint(self, identity: Identity) -> bool:
+        """Whether the key was first sent to another method or path, for a refusal to say."""
         stored = self.keys().filter(id=identity.id).values_list("endpoint", flat=True)
         return any(endpoint != printable(identity.endpoint) for endpoint in stored)
 
     def same_text(self, identity: Identity) -> list[tuple[UUID, str]]:
-        """The id and scope of each row in use that has this key's text, whoever sent it."""
+        """The id and scope of each row in use that has this key's text, whoever sent it.
+
+        This finds the first attempt of a client that has since refreshed its token.
+        """
         rows = self.keys().filter(key=identity.key, kind=identity.kind)
         rows = rows.filter(namespace=printable(identity.namespace))
         is_stored = Q(completed_at__isnull=False, expires_at__gt=timezone.now())
@@ -242,7 +252,7 @@ class Table:
 
     def insert_statement(self, identity: Identity, now: datetime) -> tuple[str, list[Any]]:
         """A plain ``INSERT`` of a row with no result, and its parameters."""
-        # If the row is ever committed like this it is free, and the purge takes it after a day.
+        # MySQL commits the row like this. It is then free, and the purge takes it after a day.
         values = new_row(identity, now) | {"steps": "", "expires_at": now + timedelta(days=1)}
         fields: list[Any] = [key_model()._meta.get_field(name) for name in values]
         columns = ", ".join(map(self.connection.ops.quote_name, values))

@@ -13,7 +13,10 @@ from django_idempotency.steps.taking import RecordedSteps, Steps
 
 
 def operation_of(hold: Hold, has_earlier_lock: bool = False) -> AbstractContextManager[None]:
-    """Inside this block, ``current_operation()`` is the operation that has this key."""
+    """Inside this block, ``current_operation()`` is the operation that has this key.
+
+    ``has_earlier_lock`` says that a lock was taken before the view, as by a permission class.
+    """
     if hold.claim.options.resumable:
         return _resumable(hold, has_earlier_lock)
     return Operation(hold, lambda: hold.claim.database)

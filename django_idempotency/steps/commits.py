@@ -32,11 +32,11 @@ class Commits:
         """The atomic blocks that a commit must leave, outermost first. Empty if it may not."""
         hold = self.hold
         blocks = compat.django.open_blocks(hold.connection)
-        is_in_works_block = blocks[-1:] != [hold.block]
+        work_has_block_open = blocks[-1:] != [hold.block]
         our_blocks = 2 if hold.claim.in_request_transaction else 1
         # commit_on_exit is false if the caller has turned autocommit off.
         is_in_callers_transaction = len(blocks) > our_blocks or not hold.connection.commit_on_exit
-        return [] if is_in_works_block or is_in_callers_transaction else blocks
+        return [] if work_has_block_open or is_in_callers_transaction else blocks
 
     def commit(self, steps: str) -> None:
         hold, blocks, before = self.hold, self.blocks_to_leave(), self.hold.row.journal
@@ -75,7 +75,7 @@ class Commits:
         self.table.restore(settings)
         if row is None or row.journal not in expected or row.is_finished(timezone.now()):
             return  # A duplicate has the row, or has had it and moved the operation on.
-        if not row.journal or row.fingerprint == hold.fingerprint:  # Or recovery has marked it.
+        if not row.journal or row.fingerprint == hold.fingerprint:  # Recovery has not marked it.
             hold.row, hold.receipt = row, receipt
 
     def _see(self, run: Callable[[], Any], sql: str, params: object, block: object) -> Any:

@@ -80,6 +80,7 @@ class Obstacles(Locks):
         # ATOMIC_REQUESTS it lasts until the request ends, so the work may be relying on it.
         self._locks_last = hold.claim.in_request_transaction
         self._held_before = hold.table.held_by_transaction()
+        self._first_advisory = {each for each in self._held_before if each.kind == "advisory"}
 
     def forget(self) -> None:
         self.has_inner_lock = self.has_outer_lock = False
@@ -111,12 +112,12 @@ class Obstacles(Locks):
     def around_step(self, name: str) -> Iterator[None]:
         # An advisory lock may be the session's, which a commit leaves alone, or the transaction's.
         # PostgreSQL does not say which, so see whether it is still there afterwards.
-        advisory = {each for each in self._held_before if each.kind == "advisory"}
         try:
             yield
         finally:
-            self.has_inner_lock = False  # A step that failed has been rolled back.
+            self.has_inner_lock = False  # What the step did is now committed or rolled back.
             self.hold.queued.clear()
+        advisory, self._first_advisory = self._first_advisory, set()
         if self._locks_last and advisory - self._held_before:
             refuse(name, "has committed, and so ended an advisory lock taken before the view began")
 

@@ -47,7 +47,8 @@ class Steps:
         return value
 
     def _take(self, name: str, call: Callable[[], Any]) -> Any:
-        return self._run(name, call, bytes)[0]
+        # The value is still encoded, so that one which cannot be stored fails with no key too.
+        return self._run(name, call, lambda content: None)[0]
 
     def _run(self, name: str, call: Callable[[], Any], keep: Callable[[bytes], T]) -> tuple[Any, T]:
         """The step's value, and what ``keep`` makes of it. A step that fails leaves nothing."""

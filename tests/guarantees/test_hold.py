@@ -124,7 +124,7 @@ def test_a_statement_that_would_commit_by_itself_is_refused_before_it_runs(commi
         transaction.on_commit(lambda: query(sql)) if in_hook else query(sql)
 
     with pytest.raises(transaction.TransactionManagementError, match="drop would commit"):
-        pay("drop table if exists scratch")
+        pay("/* tidy up */ drop table if exists scratch")
     assert payments() == 0
 
     pay("DROP TEMPORARY TABLE IF EXISTS scratch")

@@ -4,12 +4,14 @@ import io
 from contextlib import nullcontext
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import ProgrammingError, connection, transaction
 from django.http import HttpResponse, JsonResponse
 from rest_framework.permissions import BasePermission
 from rest_framework.views import APIView
 
 from django_idempotency import current_operation, idempotent, once
+from django_idempotency.core.operation import in_own_thread
 from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.exceptions import OperationError
 from django_idempotency.forms import idempotent_form
@@ -420,3 +422,18 @@ def test_a_setting_for_the_session_outlasts_the_views_own_block(serve, tenant, s
 
     api = serve(view)
     assert api.send().content == api.send(key=None).content
+
+
+def test_a_write_that_async_code_queued_in_a_step_commits_with_it(committing):
+    async def queue_a_write():
+        in_own_thread(PaymentFactory)
+
+    @once(key="k", resumable=True)
+    async def work():
+        await current_operation().astep("a", queue_a_write)
+        raise ConnectionError
+
+    for _ in range(2):
+        with pytest.raises(ConnectionError):
+            async_to_sync(work)()
+    assert payments() == 1
