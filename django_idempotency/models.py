@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple, Self
+from uuid import UUID
 
 from django.db import models, router
-from django.db.models import Q
-from django.db.models.functions import Substr
 from django.http import HttpResponse
 from django.utils import timezone
 
@@ -21,8 +21,6 @@ from django_idempotency.identity import (
     current_schema,
     released_namespace,
 )
-
-STATES = ("finished", "halfway", "recovering", "abandoned", "expired", "free")
 
 
 class Erased(NamedTuple):
@@ -40,24 +38,6 @@ class IdempotencyKeyQuerySet(models.QuerySet["IdempotencyKey"]):
         """Operations that began at least this long ago, and committed steps without finishing."""
         return self.filter(expires_at=None, created_at__lte=timezone.now() - older_than)
 
-    def in_state(self, state: str) -> Self:
-        """The keys that have this ``IdempotencyKey.state``."""
-        if state not in STATES:
-            raise ValueError(f"No key has the state {state!r}. Choose from: {', '.join(STATES)}.")
-        mark = fingerprints.RECOVERING
-        start = Substr("fingerprint", 1, len(mark), output_field=models.BinaryField())
-        is_recovering, is_abandoned = Q(start=mark), Q(fingerprint=fingerprints.ABANDONED)
-        is_closed, now = Q(completed_at__isnull=False), timezone.now()
-        conditions = {
-            "finished": is_closed & Q(expires_at__gt=now) & ~is_abandoned,
-            "halfway": Q(expires_at=None) & (Q(fingerprint=None) | ~is_recovering),
-            "recovering": Q(expires_at=None) & is_recovering,
-            "abandoned": Q(expires_at__gt=now) & is_abandoned,
-            "expired": is_closed & Q(expires_at__lte=now),
-            "free": Q(expires_at__isnull=False) & ~is_closed,
-        }
-        return self.alias(start=start).filter(conditions[state])
-
     def erase(self) -> Erased:
         """Remove what these keys store, and keep them used. Halfway operations are left."""
         left = self.filter(expires_at=None).count()
@@ -67,10 +47,22 @@ class IdempotencyKeyQuerySet(models.QuerySet["IdempotencyKey"]):
             default=models.Value(fingerprints.ERASED),
         )
         closed = self.filter(completed_at__isnull=False)
-        return Erased(closed.update(fingerprint=mark, result=b"", steps=""), left)
+        nothing = {"fingerprint": mark, "result": b"", "steps": ""}
+        closed._copies_elsewhere().update(**nothing)  # First, as the rows' notes link them.
+        return Erased(closed.update(**nothing), left)
 
     # Like delete(), it is not for templates, nor for the manager without all().
     erase.alters_data = erase.queryset_only = True  # type: ignore[attr-defined]
+
+    def _copies_elsewhere(self) -> IdempotencyKeyQuerySet:
+        """The other rows that hold these keys' results. A login stores one in several scopes."""
+        keys = IdempotencyKey.objects.using(self.db)
+        noted = keys.filter(key__in=self.values("key")).exclude(steps="").only("steps")
+        original_of = {key.id: key.copy_of for key in noted.iterator() if key.copy_of}
+        ours = set(self.values_list("id", flat=True) if original_of else ())
+        originals = {original_of.get(each, each) for each in ours}
+        copies = {copy for copy, original in original_of.items() if original in originals}
+        return keys.filter(id__in=(originals | copies) - ours)
 
 
 _Manager = models.Manager.from_queryset(IdempotencyKeyQuerySet)
@@ -128,7 +120,7 @@ class IdempotencyKey(models.Model):
 
     @property
     def state(self) -> str:
-        """One of ``STATES``. ``in_state()`` says the same in SQL."""
+        """One of finished, halfway, recovering, abandoned, expired and free."""
         mark = bytes(self.fingerprint or b"")
         if self.expires_at is None:
             return "recovering" if fingerprints.is_recovering(mark) else "halfway"
@@ -141,7 +133,17 @@ class IdempotencyKey(models.Model):
     @property
     def abandoned_by(self) -> str | None:
         """``"recovery"`` or ``"person"``. ``None`` if it is not abandoned, or does not say."""
-        return journal.notes(self.steps, self.id).get("abandoned_by")
+        return self._notes().get("abandoned_by")
+
+    @property
+    def copy_of(self) -> UUID | None:
+        """The id of the row whose result this one repeats. See http/changed_callers.py."""
+        return UUID(original) if (original := self._notes().get("copy_of")) else None
+
+    def _notes(self) -> dict[str, str]:
+        with suppress(ResultUnreadable):
+            return journal.notes(self.steps, self.id)
+        return {}
 
     def response(self) -> HttpResponse | None:
         """The stored response, without cookies. ``None`` if there is none that can be read."""

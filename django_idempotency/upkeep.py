@@ -7,8 +7,8 @@ from django_idempotency.core.upkeep import on_each_database, one_survey
 from django_idempotency.databases import key_model
 from django_idempotency.outbox.relay import relay
 
-# About how long a part goes on. What it leaves waits for the next run, so that a backlog in one
-# part does not hold up the others.
+# About how long the relay, the purge and each recovery handler go on. What they leave waits for the
+# next run, so that one's backlog does not hold up the others.
 SECONDS = 15
 
 
@@ -23,7 +23,7 @@ def run() -> dict[str, int]:
             sent = relay(SECONDS).sent
         finally:
             try:
-                recovered = on_keys(partial(recover_overdue, seconds=SECONDS), "recover in")
-            finally:
                 deleted = on_keys(partial(delete_expired, seconds=SECONDS), "purge")
+            finally:  # Recovery is last, because a handler may hang or get the process killed.
+                recovered = on_keys(partial(recover_overdue, seconds=SECONDS), "recover in")
     return {"sent": sent, "recovered": sum(recovered), "deleted": sum(deleted)}

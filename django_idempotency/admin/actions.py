@@ -83,11 +83,12 @@ def _log(name: str, request: Any, key: IdempotencyKey) -> None:
     """Say what the key was, in our log and in the admin's, which outlives the key."""
     was = f"{key.state}, {key.endpoint!r}, scope {key.scope!r}, steps {key.finished_steps}"
     logger.warning("User %r chose to %s key %r: %s", request.user.pk, name, key.key, was)
-    # The history page needs only the view permission. It prints the first entry, not the second.
-    summary = {"changed": {"fields": [f"by choosing to {name} it. It was {was}"]}}
-    steps = {"steps": None if name == "recover" else previews.steps_for_log(key)}
+    message: list[object] = [{"changed": {"fields": [f"by choosing to {name} it. It was {was}"]}}]
+    if name == "delete":  # Otherwise the key keeps the results, where erase() can reach them.
+        # The history page needs only the view permission, and does not print this entry.
+        message.append({"steps": previews.steps_for_log(key)})
     flag = DELETION if name == "delete" else CHANGE
-    LogEntry.objects.log_actions(request.user.pk, [key], flag, [summary, steps])
+    LogEntry.objects.log_actions(request.user.pk, [key], flag, message)
 
 
 RECOVER = _action("recover", "Recover now", "Recovered")

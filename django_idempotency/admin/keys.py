@@ -1,6 +1,5 @@
 """The keys, for answering "what happened to this one?"."""
 
-from contextlib import suppress
 from datetime import datetime
 from functools import wraps
 from typing import Any
@@ -16,7 +15,7 @@ from django.shortcuts import redirect
 from django_idempotency.admin import actions, previews, search
 from django_idempotency.admin.base import DatabaseFilter, ReadOnlyAdmin, exactly
 from django_idempotency.databases.answers import END_OF_TIME
-from django_idempotency.exceptions import ResultUnreadable
+from django_idempotency.formats.fingerprints import ABANDONED
 from django_idempotency.identity import current_namespace, printable, released_namespace
 from django_idempotency.models import IdempotencyKey
 
@@ -28,7 +27,7 @@ class StateFilter(admin.SimpleListFilter):
         return [("halfway", "Halfway"), ("abandoned", "Abandoned")]
 
     def queryset(self, request: HttpRequest, keys: Any) -> Any:
-        chosen = {"halfway": keys.halfway(), "abandoned": keys.in_state("abandoned")}
+        chosen = {"halfway": keys.halfway(), "abandoned": keys.filter(fingerprint=ABANDONED)}
         return chosen.get(self.value() or "")
 
 
@@ -105,10 +104,9 @@ class IdempotencyKeyAdmin(ReadOnlyAdmin):
 
     @admin.display(description="State")
     def condition(self, key: IdempotencyKey) -> str:
-        with suppress(ResultUnreadable):
-            if key.state == "abandoned" and key.abandoned_by:
-                return f"Abandoned by {'a person' if key.abandoned_by == 'person' else 'recovery'}"
-        return key.state.capitalize()
+        if key.state == "abandoned" and key.abandoned_by:
+            return f"Abandoned by {'a person' if key.abandoned_by == 'person' else 'recovery'}"
+        return key.state.capitalize() + (" (a copy, for a retry)" if key.copy_of else "")
 
     @admin.display(description="Expires at")
     def expires(self, key: IdempotencyKey) -> str:

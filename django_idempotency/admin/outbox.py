@@ -18,6 +18,7 @@ from django_idempotency.models import OutboxMessage
 from django_idempotency.outbox.relay import send_now
 
 OVERDUE = timedelta(minutes=2)  # The upkeep should have come by twice.
+NEVER_RUNS = "{}, task id {}. It will never run, although its operation has committed."
 
 
 @admin.register(OutboxMessage)
@@ -40,7 +41,7 @@ class OutboxMessageAdmin(ReadOnlyAdmin):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         _, *rest = super().get_deleted_objects(objs, request)
-        return [f"{each.task}, task id {self.task_id(each)}" for each in objs], *rest
+        return [NEVER_RUNS.format(each.task, self.task_id(each)) for each in objs], *rest
 
     @admin.action(description="Send now", permissions=["send"])
     def send(self, request: HttpRequest, chosen: QuerySet[OutboxMessage]) -> None:

@@ -14,9 +14,9 @@ from django.utils.html import format_html, format_html_join
 
 from django_idempotency.exceptions import ResultUnreadable
 from django_idempotency.formats import encryption, journal, results
-from django_idempotency.identity import current_namespace
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.options import get_settings
+from django_idempotency.recovery.declared import ran_here
 
 MOST_BYTES = 4000
 # An escaped backslash comes first, so that a "u" after it is left alone.
@@ -44,7 +44,7 @@ def steps(key: IdempotencyKey, site: Any) -> dict[str, str]:
         shown[name] = _excerpt(payload, "utf-8", is_json=True)
         # If a model or its row has gone, or str() fails, the stored form still has the id.
         with suppress(Exception), transaction.atomic(using=alias):
-            if len(payload) <= MOST_BYTES and key.namespace == current_namespace():
+            if len(payload) <= MOST_BYTES and ran_here(key):
                 shown[name] = _describe(results.load(payload, alias), site)
     return shown
 

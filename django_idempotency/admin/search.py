@@ -16,6 +16,7 @@ from django.http import HttpRequest
 
 from django_idempotency.admin.base import aliases, exactly
 from django_idempotency.formats.digests import scope_digest
+from django_idempotency.http.scopes import is_random
 from django_idempotency.identity import Scope, current_namespace, printable, released_namespace
 
 # Spaces, the invisible characters that chat programs add, and quotes, which a log may escape.
@@ -23,7 +24,8 @@ WRAPPING = re.compile(
     r"[\s\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\\\"'`\xab\xb4\xbb"
     r"\u2018-\u201f\u2039\u203a\u300c-\u300f\u301d-\u301f\uff02\uff07]"
 )
-MOST_WORDS, MOST_CANDIDATES = 12, 200
+KEY_LIKE = re.compile(r"^\d+$|[-_:]\S*\d")  # As in 8821, order-17 and payout:8821.
+MOST_WORDS, MOST_CANDIDATES, RECENT_KEYS = 12, 200, 1000
 
 
 def own_namespaces() -> set[str]:
@@ -72,11 +74,17 @@ def _scope(keys: QuerySet[Any], text: str) -> Q:
 
 def _company(keys: QuerySet[Any], text: str, gaps: dict[str, None]) -> Q:
     """The scope that is a model instance with this id, or else those with this in their name."""
-    # No index says which models are scopes, so this reads every one of the keys.
-    prefixes = keys.order_by().values_list(Left("scope", StrIndex("scope", Value(":"))), flat=True)
-    models = _models_of(prefixes.distinct()) if (text := _bare(text)) else {}
-    if by_id := _scopes(keys, [f"{model._meta.label_lower}:{text}" for model in models]):
+    text = _bare(text)
+    by_id = _scopes(keys, [f"{model._meta.label_lower}:{text}" for model in apps.get_models()])
+    if by_id or not text:
         return by_id
+    # No index says which models are scopes, so that takes reading every key. Where the text is
+    # probably a key that is not stored, read only the newest.
+    prefixes = keys.values_list(Left("scope", StrIndex("scope", Value(":"))), flat=True)
+    if is_random(text) or KEY_LIKE.search(text):
+        models = _models_of(prefixes.order_by("-created_at")[:RECENT_KEYS])
+    else:
+        models = _models_of(prefixes.order_by().distinct())
     names: dict[str, str] = {}
     for model in models:  # A name is str(), so SQL can only narrow the search.
         fields = [f.name for f in model._meta.fields if isinstance(f, CharField | TextField)]

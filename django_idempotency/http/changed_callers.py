@@ -14,6 +14,7 @@ from django_idempotency.core.retries import OtherCaller
 from django_idempotency.core.waiting import take_or_refuse
 from django_idempotency.databases import table_for
 from django_idempotency.databases.answers import Taken
+from django_idempotency.formats import journal
 from django_idempotency.http.client import Client
 from django_idempotency.http.scopes import GUEST, is_random
 from django_idempotency.identity import Claim, Scope, identify
@@ -54,7 +55,8 @@ def store_for_next_caller(hold: Hold, result: Result, client: Client) -> None:
         is_elsewhere = copy.identity.id != claim.identity.id
         if is_elsewhere and isinstance(answer := take_or_refuse(copy, hold.table), Taken):
             with Hold(copy, hold.table, answer) as other:
-                other.finish(result)
+                link = {"copy_of": claim.identity.id.hex}  # So that erase() finds every copy.
+                other.finish(result, steps=journal.add_notes("", copy.identity.id, link))
 
 
 def _has_only_a_token(claim: Claim) -> bool:

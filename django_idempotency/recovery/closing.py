@@ -19,7 +19,7 @@ from django_idempotency.formats import fingerprints, journal, results
 from django_idempotency.http import responses
 from django_idempotency.identity import Claim, Identity, Scope
 from django_idempotency.models import IdempotencyKey
-from django_idempotency.options import EVENT_RETENTION, get_settings
+from django_idempotency.options import EVENT_RETENTION, Options, get_settings
 from django_idempotency.recovery.declared import Declared, tenant_of
 from django_idempotency.steps.taking import RecordedSteps
 
@@ -93,29 +93,38 @@ def close(key: IdempotencyKey, declared: Declared | None, kept: timedelta | None
     identity = Identity(
         key.id, key.namespace, key.kind, Scope("", key.scope), key.key, key.endpoint
     )
-    options = get_settings().options.replace(retention=kept or _retention_of(key), resumable=True)
+    usual = (declared or get_settings()).options
+    options = usual.replace(retention=kept or _retention_of(key, usual), resumable=True)
     claim = Claim(identity, table.connection.alias, options)
     if key.id in table.held or not isinstance(answer := table.take(claim), Taken):
         return False
-    with Hold(claim, table, answer) as hold:
-        # The key may have been deleted, or used anew, since it was listed. And whoever abandons
-        # it has seen only the steps that it had then.
-        is_same = hold.row.journal and hold.row.created_at == key.created_at
-        if not is_same or (declared is None and hold.row.journal != key.steps):
-            hold.roll_back()
-            return False
-        if result := declared and _settle(key, declared, hold):
-            hold.finish(result, on_commit=Report(claim).completed)
-        else:
-            # The steps' results stay: they may be the only link to a charge.
-            closer = {"abandoned_by": "recovery" if declared else "person"}
-            steps = journal.add_notes(hold.row.journal, key.id, closer)
-            hold.fingerprint = fingerprints.ABANDONED
-            status = OperationAbandoned.status if key.kind == "request" else None
-            hold.finish(Result(b"", status), steps=steps)
+    report = Report(claim)
+    try:
+        with Hold(claim, table, answer) as hold:
+            # The key may have been deleted, or used anew, since it was listed. And whoever
+            # abandons it has seen only the steps that it had then.
+            is_same = hold.row.journal and hold.row.created_at == key.created_at
+            if not is_same or (declared is None and hold.row.journal != key.steps):
+                hold.roll_back()
+                return False
+            if result := declared and _settle(key, declared, hold):
+                hold.finish(result, on_commit=report.completed)
+            else:
+                _abandon(hold, report, by="recovery" if declared else "person")
+    except Exception as error:
+        report.raised(error)
+        raise
     outcome = "Recovered" if result else "Abandoned"
     logger.info("%s %s %r: key %r, scope %r", outcome, key.kind, key.endpoint, key.key, key.scope)
     return True
+
+
+def _abandon(hold: Hold, report: Report, by: str) -> None:
+    # The steps' results stay: they may be the only link to a charge.
+    steps = journal.add_notes(hold.row.journal, hold.claim.identity.id, {"abandoned_by": by})
+    status = OperationAbandoned.status if hold.claim.identity.kind == "request" else None
+    hold.fingerprint = fingerprints.ABANDONED
+    hold.finish(Result(b"", status), lambda _: setattr(report, "is_settled", True), steps)
 
 
 def _settle(key: IdempotencyKey, declared: Declared, hold: Hold) -> Result | None:
@@ -158,7 +167,10 @@ def _choose_renderer(response: Any, view: Any) -> None:
     response.renderer_context = {"view": of_view}
 
 
-def _retention_of(key: IdempotencyKey) -> timedelta:
+def _retention_of(key: IdempotencyKey, options: Options) -> timedelta:
     if noted := journal.notes(key.steps, key.id).get("retention"):
         return timedelta(*noted)
-    return EVENT_RETENTION if key.kind == "event" else get_settings().options.retention
+    # It was the setting's, or a release that made no notes stored the key. Too long is safe.
+    least = EVENT_RETENTION if key.kind == "event" else timedelta(0)
+    longest: timedelta = max(options.retention, get_settings().options.retention, least)
+    return longest

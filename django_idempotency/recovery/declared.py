@@ -18,7 +18,7 @@ from django.urls import Resolver404, resolve
 from django.utils import translation
 
 from django_idempotency.calls.guard import RECOVERABLE
-from django_idempotency.formats import journal
+from django_idempotency.formats import fingerprints, journal
 from django_idempotency.identity import current_namespace, current_schema, printable
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.options import CallOptions, Options, defaults
@@ -32,14 +32,16 @@ class Declared(NamedTuple):
 
 def declared_for(key: IdempotencyKey) -> Declared | None:
     """Call this inside ``tenant_of(key)``. ``None`` if there is no handler that may run here."""
-    # Another tenant's steps name rows by ids that would find this tenant's.
-    if key.namespace != printable(current_namespace()):
+    if not ran_here(key):
         return None
-    notes = journal.notes(key.steps, key.id)
+    return _of_call(key.endpoint) if key.kind == "call" else _of_view(key)
+
+
+def ran_here(key: IdempotencyKey) -> bool:
+    """Another tenant's steps name rows by ids that would find this tenant's."""
     # Earlier releases noted no schema. Unless the namespace is one, their tenant is unknown.
-    if current_schema() not in ("", notes.get("schema", key.namespace)):
-        return None
-    return _of_call(key.endpoint) if key.kind == "call" else _of_view(key, notes)
+    schema = journal.notes(key.steps, key.id).get("schema", key.namespace)
+    return key.namespace == printable(current_namespace()) and current_schema() in ("", schema)
 
 
 def tenant_of(key: IdempotencyKey) -> AbstractContextManager[object]:
@@ -54,26 +56,39 @@ def tenant_of(key: IdempotencyKey) -> AbstractContextManager[object]:
     return tenant or nullcontext()
 
 
-def _of_view(key: IdempotencyKey, notes: dict[str, Any]) -> Declared | None:
-    method, path = key.endpoint.split(" ", 1)
-    path = notes.get("path") or path.partition(" (")[0]  # An event's has its source in brackets.
-    urlconf = notes.get("urlconf")
+def _of_view(key: IdempotencyKey) -> Declared | None:
+    notes, (method, path) = journal.notes(key.steps, key.id), key.endpoint.split(" ", 1)
+    if key.kind == "event":
+        path = path.partition(" (")[0]  # Its source follows in brackets.
+    path, urlconf = notes.get("path", path), notes.get("urlconf")
     # The subfolder middleware of django-tenants makes a URLconf for each tenant, with a prefix.
     prefix = getattr(settings, "TENANT_SUBFOLDER_PREFIX", "").strip("/ ")
     if prefix and (inner := re.sub(f"^/{re.escape(prefix)}/[^/]+", "", path)) != path:
         path, urlconf = inner, urlconf and urlconf.partition("_tenant_")[0]
     if urlconf and urlconf not in sys.modules and urlconf not in _urlconfs_in_settings():
         return None  # Nothing is imported because a row names it.
+    found = _at(urlconf or settings.ROOT_URLCONF, method, path, key.kind)
+    mark = bytes(key.fingerprint or b"").removeprefix(fingerprints.RECOVERING)
+    if found and (len(mark) == fingerprints.DIGEST_BYTES or mark[:1] != fingerprints.FORMAT_3):
+        # An earlier release stored it, with no note of its URLconf. Don't guess between two.
+        modules = list(sys.modules.values())
+        loaded = [each for each in modules if "urlpatterns" in getattr(each, "__dict__", ())]
+        for other in filter(None, [*loaded, *_urlconfs_in_settings()]):
+            rival = _at(other, method, path, key.kind)
+            if rival and rival.options.recover != found.options.recover:
+                return None
+    return found if found and found.options.recover else None
+
+
+def _at(urlconf: Any, method: str, path: str, kind: str) -> Declared | None:
+    """What the view at this path declares, if it guards operations of this kind."""
     try:
         with translation.override(translation.get_language_from_path(path)):
-            view = resolve(path, urlconf or settings.ROOT_URLCONF).func
+            endpoint = Endpoint.of_callback(resolve(path, urlconf).func, method)
     except Resolver404:
         return None
-    endpoint = Endpoint.of_callback(view, method)
     guard, options = endpoint.guard, endpoint.options
-    if guard and guard.kind == key.kind and options and options.recover:
-        return Declared(options, endpoint.view)
-    return None
+    return Declared(options, endpoint.view) if guard and guard.kind == kind and options else None
 
 
 def _urlconfs_in_settings() -> list[object]:

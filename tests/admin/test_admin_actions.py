@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.contrib.auth.models import User
 from django.db import connection
 
 from django_idempotency import current_operation, once, recovery
@@ -110,7 +111,8 @@ def test_the_log_keeps_what_was_removed_and_the_history_shows_no_result(
 ):
     act(client, name, halfway)
     entry = LogEntry.objects.get(object_repr="checkout")
-    assert json.loads(entry.change_message)[1]["steps"]["charge"] == '"<ch_123>"'
+    # An abandoned key keeps its results, where erase() can reach them.
+    assert ("<ch_123>" in entry.change_message) == (name == "delete")
     for text in entry.get_change_message(), caplog.text:
         assert f"to {name}" in text
         assert "halfway, 'admin', scope '', steps ['order', 'charge']" in text
@@ -122,9 +124,11 @@ def test_encrypted_steps_stay_so_in_the_log_and_a_lost_key_breaks_no_page(client
         settings.DJANGO_IDEMPOTENCY = {"ENCRYPTION_KEYS": [base64.b64encode(byte * 32).decode()]}
 
     encrypt(b"a")
-    client.force_login(staff(VIEW, "view_stored_result", "abandon_idempotencykey"))
-    act(client, "abandon", key := stop_halfway())
+    client.force_login(staff(VIEW, "view_stored_result", *PERMISSIONS.values()))
+    act(client, "delete", key := stop_halfway())
     assert json.loads(LogEntry.objects.get().change_message)[1]["steps"] == key.steps
+    User.objects.filter(username="<ann>").delete()
+    act(client, "abandon", key := stop_halfway())
     encrypt(b"b")
     assert ">Abandoned<" in client.get(LIST).text
     assert "Cannot be read" in client.get(page_of(key)).text

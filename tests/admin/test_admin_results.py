@@ -4,6 +4,7 @@ import base64
 
 import pytest
 from django.contrib import admin
+from django.contrib.auth import login
 from django.http import HttpResponse
 from django.urls import path
 from django.utils.html import escape
@@ -11,7 +12,9 @@ from django.utils.html import escape
 from django_idempotency import idempotent, once
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.webhooks import once_per_event
-from tests.admin.factories import HalfwayKeyFactory, KeyFactory, staff
+from tests.admin.factories import LIST, HalfwayKeyFactory, KeyFactory, staff
+from tests.factories import UserFactory
+from tests.testapp.api import RANDOM
 
 pytestmark = pytest.mark.django_db
 
@@ -124,3 +127,15 @@ def test_an_erased_result_is_said_to_be(post, page):
     post(HttpResponse("iban"))
     IdempotencyKey.objects.all().erase()
     assert "its result was erased" in page()
+
+
+def test_a_login_is_not_listed_as_if_it_had_run_twice(client, urlconf):
+    def log_in(request):
+        login(request, UserFactory())
+        return HttpResponse()
+
+    urlconf(path("admin/", admin.site.urls), idempotent(log_in))
+    client.post("/it/", headers={"Idempotency-Key": RANDOM})
+    client.force_login(staff("view_idempotencykey"))
+    text = client.get(LIST, {"q": RANDOM}).text
+    assert (text.count(">Finished<"), text.count(">Finished (a copy")) == (1, 1)

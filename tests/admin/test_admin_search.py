@@ -3,12 +3,15 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_idempotency.admin import search
 from django_idempotency.models import IdempotencyKey
 from tests.admin.factories import LIST, KeyFactory
 from tests.factories import CompanyFactory
+from tests.testapp.api import RANDOM
 
 pytestmark = [
     pytest.mark.django_db(databases=["default", "other"]),
@@ -95,3 +98,25 @@ def test_nothing_is_stored_only_if_the_search_looked_everywhere(client, settings
     monkeypatch.setattr(search, "MOST_CANDIDATES", 2)
     assert "Not searched: some of the many names" in answer(q="other")
     assert "no-result" not in client.get(LIST, {"q": "acme"}).text
+
+
+@pytest.mark.database_layer
+@pytest.mark.parametrize("term", [RANDOM, "payout:8821", "'order-17'", "8821", f"Acme {RANDOM}"])
+def test_a_search_for_a_key_that_is_not_stored_does_not_read_every_key(listed, term):
+    key_of(CompanyFactory(name="Acme"))
+    with CaptureQueriesContext(connection) as captured:
+        assert listed(q=term) == []
+    ours = [each["sql"] for each in captured if "django_idempotency_key" in each["sql"]]
+    assert ours
+    assert all("LIMIT" in sql for sql in ours)
+
+
+def test_an_id_finds_its_company_behind_newer_keys_and_a_name_may_look_like_a_key(
+    listed, monkeypatch
+):
+    company = CompanyFactory(name="Depot-17")
+    key = key_of(company, created_at=timezone.now() - timedelta(days=1))
+    KeyFactory()
+    assert listed(q="depot-17") == [key]
+    monkeypatch.setattr(search, "RECENT_KEYS", 1)
+    assert listed(q=company.pk) == listed(q="depot") == [key]

@@ -1,20 +1,24 @@
 """Answering "did this key go through?", and erasing the answer."""
 
+from copy import deepcopy
 from datetime import timedelta
 
 import pytest
 import time_machine
+from django.contrib.auth import login, logout
 from django.http import HttpResponse, JsonResponse
 from django.utils import timezone
 
 from django_idempotency import current_operation, idempotent, once
+from django_idempotency.core.purge import purge
+from django_idempotency.databases import table_for
 from django_idempotency.exceptions import ResponseNotKept
-from django_idempotency.models import STATES, IdempotencyKey
+from django_idempotency.models import IdempotencyKey
 from django_idempotency.recovery import abandon, recover
 from django_idempotency.webhooks import once_per_event
-from tests.factories import PaymentFactory
+from tests.factories import PaymentFactory, UserFactory
 from tests.steps.test_declared_recovery import check_out, stranded
-from tests.testapp.api import RANDOM, payments, problem
+from tests.testapp.api import RANDOM, Api, is_replay, payments, problem
 from tests.testapp.views import pay
 
 pytestmark = [pytest.mark.database_layer, pytest.mark.django_db]
@@ -22,7 +26,7 @@ pytestmark = [pytest.mark.database_layer, pytest.mark.django_db]
 keys = IdempotencyKey.objects
 
 
-def test_a_keys_state_is_the_same_in_python_and_in_sql():
+def test_a_key_says_what_state_it_is_in():
     stranded("checkout", "halfway", "halfway event", "recovering", "abandoned")
     keys.filter(key="halfway event").update(fingerprint=None)  # As earlier releases stored one.
     recover(keys.filter(key="recovering"), lambda operation: 1 / 0)
@@ -32,18 +36,15 @@ def test_a_keys_state_is_the_same_in_python_and_in_sql():
     keys.filter(key="finished event").update(fingerprint=None)
     keys.filter(key="free").update(completed_at=None, fingerprint=None)
     with time_machine.travel(timedelta(seconds=60)):
-        for state in STATES:
-            expected = {key for key in keys.all() if key.key.split()[0] == state}
-            assert {key for key in keys.all() if key.state == state} == expected != set()
-            assert set(keys.in_state(state)) == expected
-    with pytest.raises(ValueError, match="Choose from: finished"):
-        keys.in_state("done")
+        assert [key.state for key in keys.all()] == [key.key.split()[0] for key in keys.all()]
+    assert keys.count() == 8
 
 
 def test_the_stored_response_has_no_cookies(serve):
     def view(request):
         response = JsonResponse({"id": 1}, status=201, headers={"Location": "/1/"})
         response.set_cookie("basket", "secret")
+        response["Set-Cookie"] = "raw=secret"
         return response
 
     serve(idempotent(view)).send(key=RANDOM)
@@ -83,7 +84,7 @@ def test_an_erased_key_stores_nothing_and_stays_used(serve):
     function(), serve(request).send(), serve(event).send({"id": "1"})
     expiries = dict(keys.values_list("key", "expires_at"))
 
-    assert keys.in_state("finished").order_by("key").erase() == (3, 0)
+    assert keys.order_by("key").erase() == (3, 0)
 
     for key in keys.all():
         assert (bytes(key.fingerprint), bytes(key.result), key.steps) == (b"erased", b"", "")
@@ -113,3 +114,39 @@ def test_erasure_leaves_a_halfway_operation_to_recovery(serve):
 
 def test_the_manager_cannot_erase_everything_by_a_slip():
     assert not hasattr(keys, "erase")
+
+
+@pytest.mark.parametrize("change", ["log in", "log out", "switch"])
+def test_erasure_reaches_the_copies_that_a_change_of_user_stores(serve, change):
+    def view(request):
+        logout(request) if change == "log out" else login(request, bob)
+        return HttpResponse("personal")
+
+    ann, bob = UserFactory.create_batch(2)
+    api, stranger = serve(idempotent(view)), Api()
+    if change != "log in":
+        api.force_login(ann)
+    first_cookies = deepcopy(api.cookies)
+    api.send(key=RANDOM)
+    assert keys.count() > 1
+    stranger.force_login(UserFactory())
+    serve(idempotent(pay))
+    stranger.send(key=RANDOM)
+
+    assert keys.for_scope(ann if change == "log out" else bob).erase().left == 0
+
+    assert [key.status for key in keys.all() if key.response()] == [201]
+    assert is_replay(stranger.send(key=RANDOM))
+    api.cookies = first_cookies
+    assert problem(api.send(key=RANDOM)) == (410, "response_not_kept")
+
+
+@pytest.mark.django_db(databases=["default", "other"])
+def test_the_row_that_locks_out_other_tokens_is_hidden_and_purged(serve):
+    api, rows = serve(idempotent(pay)), table_for("default").keys()
+    api.send(key=RANDOM, headers={"Authorization": "Bearer first"})
+    assert (rows.count(), keys.count(), keys.all().erase()) == (2, 1, (1, 0))
+    with time_machine.travel(timedelta(hours=2)):
+        assert (purge().deleted, keys.count()) == (1, 1)
+        assert api.send(key=RANDOM, headers={"Authorization": "Bearer next"}).status_code == 422
+    assert payments() == 1

@@ -42,3 +42,14 @@ def test_a_backlog_of_expired_keys_is_left_for_the_next_run(monkeypatch):
     store(*"abc", retention=60)
     with time_machine.travel(timedelta(hours=1)):
         assert [upkeep.run()["deleted"] for _ in range(3)] == [2, 1, 0]
+
+
+def test_the_purge_does_not_wait_for_a_handler_which_may_hang():
+    def count_keys(operation):
+        return IdempotencyKey.objects.count()
+
+    store("old", retention=60)
+    function = stranded("checkout", "halfway", recover=count_keys)
+    with time_machine.travel(timedelta(hours=1)):
+        upkeep.run()
+    assert function("halfway") == 1

@@ -1,5 +1,6 @@
 """Handlers that are declared where the operation is, and that the upkeep runs."""
 
+import json
 import sys
 from datetime import timedelta
 from types import ModuleType
@@ -9,12 +10,14 @@ import time_machine
 from django.conf.urls.i18n import i18n_patterns
 from django.http import HttpResponse
 from django.urls import path
+from django.urls.converters import IntConverter, get_converters
+from django.utils import translation
 from ninja import NinjaAPI
 from rest_framework.renderers import BrowsableAPIRenderer, JSONRenderer
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from django_idempotency import current_operation, idempotent, once, recovery
+from django_idempotency import FOREVER, current_operation, idempotent, once, recovery, signals
 from django_idempotency import upkeep as upkeep_module
 from django_idempotency.drf import IdempotencyMixin
 from django_idempotency.exceptions import OperationError
@@ -89,7 +92,8 @@ def test_a_handler_may_be_declared_later_and_sets_its_own_delay(serve, caplog):
 def test_a_script_name_and_a_language_prefix_do_not_hide_the_view(serve, settings):
     settings.MIDDLEWARE = ["django.middleware.locale.LocaleMiddleware"]
     api = serve(i18n_patterns(path("pay/", idempotent(check_out, **answering("found")))))
-    assert api.send(path="/de/pay/", SCRIPT_NAME="/shop").status_code == 503
+    with translation.override("en"):  # The middleware leaves its language active.
+        assert api.send(path="/de/pay/", SCRIPT_NAME="/shop").status_code == 503
     assert (only_key().endpoint, recovered()) == ("POST /shop/de/pay/", 1)
 
 
@@ -217,3 +221,64 @@ def test_with_no_time_to_spare_failing_keys_and_handlers_starve_no_other(monkeyp
     other = stranded("other", "k", recover=lambda operation: "done")
     assert (recovered(), other("k")) == (1, "done")
     assert ([recovered(), recovered()], tried) == ([0, 1], ["bad", "worse", "good"])
+
+
+def test_a_handler_that_fails_is_reported_as_an_attempt_that_stored_nothing(serve):
+    def listen(key, status, error, **details):
+        heard.append((key, status, type(error)))
+
+    serve(idempotent(check_out, resumable=True, recover=lambda operation: 1 / 0)).send()
+    heard = []
+    signals.operation_failed.connect(listen)
+    assert (recovered(), heard) == (0, [("k", 500, ZeroDivisionError)])
+
+
+def as_an_earlier_release():
+    """It stored a bare digest, and no notes on the URLconf, the path or the retention."""
+    steps = {"order": json.loads(only_key().steps)["order"]}
+    IdempotencyKey.objects.update(fingerprint=bytes(32), steps=json.dumps(steps))
+
+
+def test_an_earlier_releases_operation_gets_no_handler_if_two_urlconfs_have_its_path(
+    serve, settings, monkeypatch
+):
+    partner = ModuleType("partner_urls")
+    partner.urlpatterns = [path("pay/", idempotent(check_out, **answering("partner")))]
+    settings.MIDDLEWARE = [f"{__name__}.by_host"]
+    monkeypatch.setitem(sys.modules, "partner_urls", partner)
+    serve(idempotent(check_out, **answering("root"))).send()
+    as_an_earlier_release()
+    assert (recovered(), only_key().state) == (0, "halfway")
+
+
+def test_an_earlier_releases_operation_gets_its_own_views_handler_and_retention(serve):
+    own = idempotent(check_out, **answering("own"), retention=FOREVER)
+    shorter = idempotent(check_out, **answering("shorter"))
+    serve([path("pay", shorter), path("pay (eu)/", own)]).send(path="/pay (eu)/")
+    as_an_earlier_release()
+    assert recovered() == 1
+    assert (only_key().response().text, only_key().expires_at.year) == ("own", 9999)
+
+
+def test_an_event_that_is_kept_as_long_as_the_setting_says_stays_so(serve, settings):
+    settings.DJANGO_IDEMPOTENCY = {"RETENTION": FOREVER}
+    guard = once_per_event("bank", body_field="id", resumable=True, retention=FOREVER)
+    serve(guard(check_out)).send({"id": "1"})
+    assert recovery.abandon(only_key())
+    assert only_key().expires_at.year == 9999
+
+
+def test_a_backlog_that_must_wait_for_the_next_run_is_not_looked_up(serve, monkeypatch):
+    class Counted(IntConverter):
+        def to_python(self, value):
+            resolved.append(value)
+            return value
+
+    resolved = []
+    monkeypatch.setattr(upkeep_module, "SECONDS", 0)
+    monkeypatch.setitem(get_converters(), "counted", Counted())
+    api = serve([path("pay/<counted:n>/", idempotent(check_out, **answering("paid")))])
+    for number in range(10):
+        api.send(key=str(number), path=f"/pay/{number}/")
+    resolved.clear()
+    assert (recovered(), resolved) == (1, ["0"])
