@@ -115,7 +115,9 @@ def jobs(is_all):
         yield Job(setup, "what uses the database", on_a_server)
     on_a_variant = ["-m", "(database_layer or uses_database) and not slow"]
     for setup in VARIANTS:
-        yield Job(setup, "near the database", [*on_a_variant, *paths(NEAR_THE_DATABASE)])
+        # What a killed worker leaves depends on the server, and on a pooler in front of it.
+        kills = [] if setup.server is behind_pgbouncer else ["-k", "not kill"]
+        yield Job(setup, "near the database", [*on_a_variant, *kills, *paths(NEAR_THE_DATABASE)])
     for setup in others:
         if setup != MYSQL:
             yield Job(setup, "sample", [*on_a_server, *SAMPLE])
