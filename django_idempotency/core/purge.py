@@ -13,6 +13,7 @@ from django_idempotency.databases import Table, key_model
 
 # A purge that keeps losing races leaves the rest to its next run.
 MAX_LOST_RACES = 3
+UNFINISHED = "%d operation(s) in the database %r committed steps and did not finish."
 
 
 class Purged(NamedTuple):
@@ -30,7 +31,10 @@ def purge() -> Purged:
 
 
 def _purge(table: Table) -> Purged:
-    return Purged(delete_expired(table), _count_unfinished(table))
+    deleted, alias = delete_expired(table), table.connection.alias
+    if unfinished := table.keys().filter(expires_at=None).count():
+        logger.warning(UNFINISHED, unfinished, alias)
+    return Purged(deleted, unfinished)
 
 
 def delete_expired(table: Table, seconds: float = math.inf) -> int:
@@ -46,14 +50,3 @@ def delete_expired(table: Table, seconds: float = math.inf) -> int:
             if not table.is_contention(error) or table.connection.in_atomic_block:
                 raise
     return deleted
-
-
-def _count_unfinished(table: Table) -> int:
-    count = table.keys().filter(expires_at=None).count()
-    if count:
-        logger.warning(
-            "%d operation(s) in the database %r committed steps and did not finish.",
-            count,
-            table.connection.alias,
-        )
-    return count

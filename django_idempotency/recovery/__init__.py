@@ -1,6 +1,6 @@
 """The entrance for operations that stopped halfway, and that nobody retries."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -13,7 +13,6 @@ from django_idempotency.identity import current_namespace, printable, released_n
 from django_idempotency.models import IdempotencyKey
 from django_idempotency.options import clean, get_settings
 from django_idempotency.recovery.closing import (
-    Handler,
     Recovering,
     close,
     require_no_transaction,
@@ -31,7 +30,7 @@ NO_TENANT = (
 
 def recover(
     keys: Iterable[IdempotencyKey],
-    handler: Handler,
+    handler: Callable[[Recovering], object],
     /,
     *,
     retention: timedelta | float | None = None,
@@ -56,8 +55,8 @@ def recover(
 
 def has_handler(key: IdempotencyKey) -> bool:
     """Whether ``recover_now`` would find a handler for this key."""
-    with suppress(ImproperlyConfigured, ResultUnreadable), tenant_of(key):
-        return key.expires_at is None and declared_for(key) is not None
+    with suppress(ImproperlyConfigured, ResultUnreadable):
+        return declared_for(key) is not None
     return False
 
 

@@ -1,7 +1,8 @@
 """Closing one halfway operation, under its key's lock."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from django.http import HttpResponseBase
@@ -22,8 +23,6 @@ from django_idempotency.models import IdempotencyKey
 from django_idempotency.options import EVENT_RETENTION, Options, get_settings
 from django_idempotency.recovery.declared import Declared, tenant_of
 from django_idempotency.steps.taking import RecordedSteps
-
-Handler = Callable[["Recovering"], object]
 
 _UNDONE = object()
 RETURNED_NONE = (
@@ -50,20 +49,18 @@ class _Results(Mapping[str, Any]):
     """Each is loaded when asked for, so one that can no longer be loaded does not stop recovery."""
 
     def __init__(self, steps: RecordedSteps) -> None:
-        self._steps, self._loaded = steps, dict[str, Any]()
+        self._hold, self._load = steps.hold, cache(steps.recorded)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise KeyError(name)
-        if name not in self._loaded:
-            self._loaded[name] = self._steps.recorded(name)
-        return self._loaded[name]
+        return self._load(name)
 
     def __contains__(self, name: object) -> bool:
         return name in list(self)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(journal.names(self._steps.hold.row.steps))
+        return iter(journal.names(self._hold.row.steps))
 
     def __len__(self) -> int:
         return len(list(iter(self)))

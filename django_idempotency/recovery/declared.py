@@ -31,10 +31,11 @@ class Declared(NamedTuple):
 
 
 def declared_for(key: IdempotencyKey) -> Declared | None:
-    """Call this inside ``tenant_of(key)``. ``None`` if there is no handler that may run here."""
-    if not ran_here(key):
-        return None
-    return _of_call(key.endpoint) if key.kind == "call" else _of_view(key)
+    """``None`` if there is no handler that may run here."""
+    with tenant_of(key):
+        if not ran_here(key):
+            return None
+        return _of_call(key.endpoint) if key.kind == "call" else _of_view(key)
 
 
 def ran_here(key: IdempotencyKey) -> bool:

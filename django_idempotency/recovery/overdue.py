@@ -11,7 +11,7 @@ from django_idempotency.core.reports import logger
 from django_idempotency.databases import Table
 from django_idempotency.options import get_settings
 from django_idempotency.recovery.closing import try_to_close
-from django_idempotency.recovery.declared import declared_for, tenant_of
+from django_idempotency.recovery.declared import declared_for
 
 NO_HANDLER = (
     "%d overdue halfway operation(s) in the database %r have no recovery handler that can run "
@@ -31,8 +31,7 @@ def recover_overdue(table: Table, seconds: float) -> int:
         if (route := ID_IN_PATH.sub("/<id>", key.endpoint)) in out_of_time:
             continue
         try:
-            with tenant_of(key):
-                declared = declared_for(key)
+            declared = declared_for(key)
         except Exception as error:
             declared, failure = None, error
         if now - key.created_at < (declared or get_settings()).options.recover_after:

@@ -16,10 +16,11 @@ def visit_each_admin():
     from django.conf import settings
     from django.contrib import admin
     from django.contrib.auth.models import User
-    from django.test import Client
+    from django.test import Client, override_settings
     from django.urls import path
     from django.utils import timezone
 
+    from django_idempotency.formats import journal
     from django_idempotency.models import OutboxMessage
     from tests.admin.factories import LIST, HalfwayKeyFactory, KeyFactory
     from tests.support.deployment.project.urls import urlpatterns
@@ -54,6 +55,16 @@ def visit_each_admin():
     assert ">old-halfway<" in public.get(LIST, {"state": "halfway"}).text
     assert public.get(f"{LIST}{old.pk}/delete/").status_code == 200
     assert ">ours<" not in public.get(LIST).text
+
+    # Tenants who share a namespace share the list, but user 1 of one is not user 1 of another.
+    for schema in ("north", "south"):
+        key = HalfwayKeyFactory(namespace="eu")
+        notes = journal.add_notes("", key.id, {"schema": schema})
+        key.steps = journal.add(notes, key.id, "user", b'["model", "auth.user", "1", null]')
+        key.save()
+        with override_settings(DJANGO_IDEMPOTENCY={"NAMESPACE": "eu"}):
+            text = north.get(f"{LIST}{key.pk}/change/").text
+        assert ("user 1: north-boss" in text) == (schema == "north")
 
 
 def test_a_tenant_finds_an_earlier_key_only_by_its_text_and_cannot_read_it(tmp_path):
