@@ -67,7 +67,8 @@ class Domain(DomainMixin): pass
 
 def run_tests(project, name, options=""):
     project.append("conftest.py", (PAGES / "fixtures.py").read_text())
-    shutil.copy(PAGES / f"{name}.py", project.directory / "test_page.py")
+    for file in PAGES.glob(f"{name}*.py"):  # A section may have a file, such as views_ninja.py.
+        shutil.copy(file, project.directory / f"test_{file.name}")
     project.append(SETTINGS, 'PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]')
     project.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     project.run(f"python -m pytest -q -p pytest_django.plugin --ds mysite.settings {options}")
@@ -92,9 +93,9 @@ def test_a_pages_examples_behave_as_it_says(project, page):
     run_tests(project, name, "--no-migrations")
 
 
-@pytest.mark.parametrize("library", ["fetch", "httpx"])
+@pytest.mark.parametrize("library", ["fetch", "httpx", "requests"])
 @pytest.mark.slow
-def test_a_client_with_its_own_loop_retries_as_the_guide_says(project, library):
+def test_a_client_retries_as_the_guide_says(project, library):
     if library == "fetch":
         program("node")
     project.add(examples(DOCS / "clients.rst"))
@@ -114,7 +115,7 @@ def test_the_django_tenants_recipe_keeps_schemas_apart(project):
 
 
 def test_no_python_example_is_left_out():
-    run = {README, *(DOCS / f"{page}.rst" for page in TESTED)}
+    run = {README, DOCS / "clients.rst", *(DOCS / f"{page}.rst" for page in TESTED)}
     left_out = [
         (page.name, example.code)
         for page in [README, *DOCS.glob("*.rst")]

@@ -1,13 +1,15 @@
-"""The client guide's examples that have a retry loop of their own: fetch and httpx."""
+"""The client guide's retry loops: with fetch, with httpx, and that one adapted to requests."""
 
 import base64
 import json
 import subprocess
+from functools import partial
 from types import SimpleNamespace
 
 import httpx
 import httpx_client
 import pytest
+import requests
 from django.http import HttpResponse, JsonResponse
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
@@ -54,17 +56,29 @@ def with_fetch(url, data, monkeypatch):
 
 
 def with_httpx(url, data, monkeypatch):
+    with httpx.Client(headers=AUTH) as client:
+        return in_python(client, url, data, monkeypatch)
+
+
+def with_requests(url, data, monkeypatch):
+    monkeypatch.setattr(httpx, "TransportError", requests.RequestException)
+    with requests.Session() as session:
+        session.headers.update(AUTH)
+        session.post = partial(session.post, timeout=10)
+        return in_python(session, url, data, monkeypatch)
+
+
+def in_python(client, url, data, monkeypatch):
     slept = []
     monkeypatch.setattr(httpx_client, "time", SimpleNamespace(sleep=slept.append))
-    with httpx.Client(headers=AUTH) as client:
-        try:
-            response = httpx_client.post_once(client, url, "order-17", data)
-        except TimeoutError as error:
-            return SimpleNamespace(status=None, text=str(error), slept=slept)
+    try:
+        response = httpx_client.post_once(client, url, "order-17", data)
+    except TimeoutError as error:
+        return SimpleNamespace(status=None, text=str(error), slept=slept)
     return SimpleNamespace(status=response.status_code, text=response.text, slept=slept)
 
 
-@pytest.fixture(params=[with_fetch, with_httpx])
+@pytest.fixture(params=[with_fetch, with_httpx, with_requests])
 def pay(request, live_server, monkeypatch):
     mishaps.clear()
     return lambda amount: request.param(

@@ -1,7 +1,6 @@
 """The django-tenants section of the page on tenants."""
 
 from datetime import timedelta
-from io import StringIO
 
 import pytest
 import time_machine
@@ -13,6 +12,8 @@ from django.utils import timezone
 from django_tenants.utils import tenant_context
 from payments.models import Payment
 from rest_framework.test import APIClient
+
+from django_idempotency.models import IdempotencyKey
 
 
 @pytest.mark.django_db
@@ -33,6 +34,7 @@ def test_users_with_one_id_in_two_schemas_have_their_own_keys_and_one_purge():
             assert Payment.objects.count() == 1
 
     connection.set_schema_to_public()
+    assert sorted(key.namespace for key in IdempotencyKey.objects.all()) == ["north", "south"]
     with time_machine.travel(timezone.now() + timedelta(days=8)):
-        call_command("idempotency_purge", stdout=(output := StringIO()))
-    assert "Deleted 2 " in output.getvalue()
+        call_command("idempotency_purge", verbosity=0)
+    assert not IdempotencyKey._base_manager.exists()
