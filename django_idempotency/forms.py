@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from time import time
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 from urllib.parse import unquote
 from uuid import UUID, uuid4
 
@@ -14,7 +14,7 @@ from django.contrib.messages.storage.base import Message
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.utils.crypto import salted_hmac
-from django.utils.html import escape
+from django.utils.html import escape, format_html
 from django.utils.http import escape_leading_slashes, url_has_allowed_host_and_scheme
 from django.utils.translation import gettext
 
@@ -29,23 +29,20 @@ from django_idempotency.http.bodies import FORM
 from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange
 from django_idempotency.http.guard import Guard, may_replay
-from django_idempotency.http.wrapping import decorator_for
+from django_idempotency.http.wrapping import V, decorator_for
 from django_idempotency.identity import Claim
 from django_idempotency.options import Options, ViewOptions, clean
 
 __all__ = ["idempotent_form"]
 
-V = TypeVar("V", bound=Callable[..., Any])
-
-FIELD = "idempotency_key"
+FIELD, ATTEMPT_FIELD = "idempotency_key", "idempotency_attempt"
 # A form's key is a UUID and the Unix time when it was made. A key of another shape has no age.
 DATED_KEY = re.compile(r"[0-9a-f-]{36}\.([0-9]{1,12})")
-# The template tag sets these on the request: the keys that it has rendered, and whether it was
-# rendered beside a form that has errors.
-FRESH_KEYS = "_idempotency_form_keys"
-SHOWED_ERRORS = "_idempotency_form_showed_errors"
-# The guard sets this on the request: what the error page can offer.
-OFFERS = "_idempotency_form_offers"
+FRESH_KEYS = "_idempotency_form_keys"  # On the request: the keys that the tag has rendered.
+SHOWED_ERRORS = "_idempotency_form_showed_errors"  # Also: it was beside a form with errors.
+OFFERS = "_idempotency_form_offers"  # Also: what the guard lets the error page offer.
+# A browser moves what follows </html> into the body. This form closes the dialog with no script.
+NOTICE = '<dialog open style="top:1em"><form method="dialog">{} <button>{}</button></form></dialog>'
 
 
 def error_page(request: HttpRequest, error: Refusal) -> HttpResponse:
@@ -98,23 +95,28 @@ class FormGuard(Guard):
             raise KeyExpired
         attempt, result = super().work(exchange, handler, client, hold)
         response = getattr(attempt, "response", None)
-        if result.outcome is not Outcome.FINISHED and isinstance(response, HttpResponse):
-            # The form can be corrected, and Back leads to a page that has this key. The page that
-            # shows the errors must have the same one, or one form could be submitted twice.
-            show_again = partial(_show_key_again, exchange.raw, key)
-            if hasattr(response, "add_post_render_callback"):
-                response.add_post_render_callback(show_again)
-            else:
-                show_again(response)
-            if result.outcome is Outcome.REJECTED:
-                result = result._replace(content=self.keep(response, options, client))
+        if result.outcome is Outcome.FINISHED or not isinstance(response, HttpResponse):
+            return attempt, result
+        show_again = partial(_show_key_again, exchange.raw, key, result.outcome)
+        if hasattr(response, "add_post_render_callback"):
+            response.add_post_render_callback(show_again)
+        else:
+            show_again(response)
+        if result.outcome is Outcome.REJECTED:
+            result = result._replace(content=self.keep(response, options, client))
         return attempt, result
 
     def replay(self, result: Result, options: Options, client: Client) -> HttpResponseBase:
-        response = super().replay(result, options, client)
+        response = responses.rebuild(result, options.replay_status, client)
         if result.outcome is Outcome.FINISHED:
             text = gettext("This form had already been submitted, so nothing was done again.")
-            compat.django.add_messages(client.request, [Message(WARNING, text)])
+            types = client.request.headers.get("Accept", ""), response.get("Content-Type", "")
+            is_page = all("text/html" in each for each in types) and "Location" not in response
+            # After a page, a message would wait for the next one, and seem to be about that.
+            if is_page and "Content-Length" not in response:
+                response.write(format_html(NOTICE, text, gettext("Close")))
+            else:
+                compat.django.add_messages(client.request, [Message(WARNING, text)])
         return response
 
     def refuse(self, exchange: Exchange, error: Refusal, claim: Claim) -> HttpResponseBase:
@@ -127,25 +129,31 @@ class FormGuard(Guard):
         return super().refuse(exchange, error, claim)
 
 
-def _show_key_again(request: HttpRequest, key: str, response: HttpResponse) -> None:
-    for fresh in getattr(request, FRESH_KEYS, ()):
-        response.content = response.content.replace(fresh.encode(), escape(key).encode())
+def _show_key_again(request: HttpRequest, key: str, outcome: Outcome, page: HttpResponse) -> None:
+    """Back leads to a page with this key. With a second key, one form could be submitted twice."""
+    # A stored rejection replays for the same fields. One more field lets this page try anew.
+    attempt = f'<input type="hidden" name="{ATTEMPT_FIELD}" value="{uuid4()}">'.encode()
+    for fresh in map(str.encode, getattr(request, FRESH_KEYS, ())):
+        if outcome is Outcome.REJECTED:
+            page.content = page.content.replace(fresh + b'">', fresh + b'">' + attempt)
+        page.content = page.content.replace(fresh, escape(key).encode())
 
 
 def _as_new_submission(request: HttpRequest, claim: Claim) -> list[tuple[str, str]] | None:
     """The fields that were sent, with a new key, unless one is a file or may be a password."""
     key, key_field = claim.identity.key, claim.options.body_field or FIELD
     sent = [(name, value) for name, values in request.POST.lists() for value in values]
-    typed = [each for each in sent if each[0] not in (key_field, CSRF_FIELD, NAMES_FIELD)]
+    ours = key_field, CSRF_FIELD, NAMES_FIELD, ATTEMPT_FIELD
+    typed = [(name, value) for name, value in sent if name not in ours]
     # A request does not say which of its fields are passwords. The tag lists those that are not.
     harmless = set(map(unquote, request.POST.get(NAMES_FIELD, "").split()))
     is_sensitive = request.FILES or getattr(request, "sensitive_post_parameters", None)
     if is_sensitive or not sent or any(value and name not in harmless for name, value in typed):
         return None
-    # The new key follows from the old one and the values, so that loading the page again offers
+    # The new key follows from the old one and the request, so that loading the page again offers
     # the same one. For that its time is rounded down too, by at most half of the retention.
     seed = key if DATED_KEY.fullmatch(key) else uuid4()  # Any other key may be easy to guess.
-    bits = salted_hmac(__name__, repr((seed, typed)), algorithm="sha256").digest()[:16]
+    mac = salted_hmac(__name__, repr((seed, request.get_full_path(), typed)), algorithm="sha256")
     now, period = int(time()), claim.options.retention // timedelta(seconds=2) or 1
-    new_key = f"{UUID(bytes=bits, version=4)}.{now - now % period}"
+    new_key = f"{UUID(bytes=mac.digest()[:16], version=4)}.{now - now % period}"
     return [(name, new_key if name == key_field else value) for name, value in sent]

@@ -31,8 +31,7 @@ def idempotency_key(context: template.Context, name: str = FIELD) -> str:
         if any(form.is_bound and not form.is_valid() for form in forms):
             setattr(request, SHOWED_ERRORS, True)
     field = {"name": name, "key": key, "names_field": NAMES_FIELD, "names": _names(context, forms)}
-    is_get, nonce = getattr(request, "method", None) == "GET", compat.django.csp_nonce(request)
-    script = {"is_get": is_get, "nonce": nonce}
+    script = {"request": request, "nonce": compat.django.csp_nonce(request)}
     return mark_safe(renderer.render("django_idempotency/key.html", field | script))
 
 
@@ -43,7 +42,8 @@ def _names(context: Any, forms: list[Any]) -> str:
         # A partial is no Template, and has no source to look at.
         if not isinstance(each, template.Template) or PASSWORD_INPUT.search(each.source):
             return ""
-    fields = [field for form in forms if isinstance(form, BaseForm) for field in form]
+    groups = [[it] if isinstance(it, BaseForm) else [it.management_form, *it] for it in forms]
+    fields = [field for group in groups for form in group for field in form]
     kinds = [(it.html_name, getattr(it.field.widget, "input_type", None)) for it in fields]
     passwords = {name for name, kind in kinds if kind == "password"}
     return " ".join(quote(name) for name, _ in kinds if name not in passwords)

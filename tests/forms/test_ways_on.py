@@ -13,8 +13,10 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template import engines
+from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_post_parameters
+from django.views.generic import FormView
 
 from django_idempotency import FOREVER, current_operation
 from django_idempotency.forms import idempotent_form
@@ -54,8 +56,8 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         attributes = dict(attributes)
-        if tag == "input":
-            self.fields.setdefault(attributes["name"], []).append(attributes["value"])
+        if tag == "input" and "disabled" not in attributes:
+            self.fields.setdefault(attributes["name"], []).append(attributes.get("value", ""))
         self.links += [attributes["href"]] if tag == "a" else []
         self.action = attributes.get("action", self.action)
 
@@ -157,8 +159,10 @@ def test_a_file_or_what_may_be_a_password_gets_a_link_to_a_fresh_form(serve, vie
     )
 
 
-def test_sensitive_post_parameters_are_not_offered_again(serve):
-    submit = open_form(serve(sensitive_post_parameters("memo")(idempotent_form(pay))))
+@pytest.mark.parametrize("order", [1, -1], ids=["above", "below"])
+def test_sensitive_post_parameters_are_not_offered_again(serve, order):
+    outer, inner = [sensitive_post_parameters("memo"), idempotent_form][::order]
+    submit = open_form(serve(outer(inner(pay))))
     submit(memo="rent")
     assert "ponies" not in submit(memo="ponies").text
 
@@ -224,3 +228,81 @@ def test_the_testing_tools_work_on_forms_and_add_no_message(serve):
         assert is_replay(api.post("/", {"memo": "rent"}))
     assert (shown(api), payments()) == (["Paid."], 1)
     assert_idempotent(api, "/", data={"memo": "a"}, changed={"memo": "b"}, effect=payments)
+
+
+def test_the_offered_key_differs_for_each_url_that_the_form_is_sent_to(serve):
+    api = serve(idempotent_form(pay))
+    submit = open_form(api)
+    submit("/?order=1")
+    answers = [accept_offer(api, submit(f"/?order={order}")) for order in (2, 3)]
+    assert ([each.status_code for each in answers], payments()) == ([302, 302], 3)
+
+
+class Line(forms.Form):
+    memo, is_paid = forms.CharField(), forms.BooleanField(required=False)
+
+
+class Charge(FormView):
+    """Records each try, and declines the first two."""
+
+    form_class, success_url = Line, "/paid/"
+    page = '{% load idempotency %}{% idempotency_key "once" %}{{ form }}'
+
+    @idempotent_form(body_field="once")
+    def post(self, request):
+        return super().post(request)
+
+    def form_valid(self, form):
+        PaymentFactory()
+        if payments() > 2:
+            return super().form_valid(form)
+        form.add_error(None, "Declined")
+        return self.form_invalid(form)
+
+    def render_to_response(self, context):
+        return TemplateResponse(self.request, engines["django"].from_string(self.page), context)
+
+
+def test_the_page_that_shows_a_decline_can_try_the_same_values_again(serve):
+    api = serve(Charge.as_view())
+
+    def double_click(page, memo="rent"):
+        return [api.post("/", Page(page).fields | {"memo": memo}) for _ in range(2)][1]
+
+    pages = [api.get("/")]
+    for tries in (1, 2, 3):
+        pages.append(double_click(pages[-1]))
+        assert (is_replay(pages[-1]), payments()) == (True, tries)
+    assert pages.pop()["Location"] == "/paid/"
+    # Back leads to any of these pages, and none of them pays again unasked.
+    refusals = [double_click(page, "other") for page in pages]
+    assert ({each.status_code for each in refusals}, payments()) == ({422}, 3)
+    assert (accept_offer(api, refusals[-1]).status_code, payments()) == (302, 4)
+
+
+def test_a_formset_is_offered_again(serve):
+    class Lines(Charge):
+        form_class = forms.formset_factory(Line, extra=2)
+
+        def form_valid(self, form):
+            saved.append(form.cleaned_data)
+            return redirect("/saved/")
+
+    api, saved = serve(Lines.as_view()), []
+    submit = open_form(api)
+    submit(**{"form-0-memo": "a"})
+    accept_offer(api, submit(**{"form-0-memo": "b", "form-0-is_paid": "on"}))
+    assert saved[1:] == [[{"memo": "b", "is_paid": True}, {}]]
+
+
+def test_a_success_that_is_a_page_says_on_that_page_that_it_is_a_replay(serve):
+    @idempotent_form
+    def thank(request):
+        return HttpResponse("<p>Thanks.</p>") if request.method == "POST" else pay(request)
+
+    api, browser = serve(thank), {"Accept": "text/html,*/*;q=0.8"}
+    submit = open_form(api)
+    first, again = submit(headers=browser), submit(headers=browser)
+    assert (AGAIN in first.text, AGAIN in again.text, shown(api)) == (False, True, [])
+    assert again.text.startswith(first.text)
+    assert submit().text == first.text  # Only a browser is told in the body.

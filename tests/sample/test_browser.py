@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import pytest
 from django import forms
+from django.contrib.auth import get_user_model
 from django.core.signals import request_started
 from django.db.models.signals import post_save
 from django.http import HttpResponse
@@ -68,7 +69,16 @@ def by_hand(request):
     return HttpResponse(engines["django"].from_string(BY_HAND).render(context, request))
 
 
+@idempotent_form
+def decline(request):
+    if request.method == "POST":
+        UserFactory()  # Any write will do.
+    page = engines["django"].from_string(f"Try {get_user_model().objects.count()} {BY_HAND}")
+    return HttpResponse(page.render({"form": PinForm(request.POST or None)}, request))
+
+
 urlpatterns = [
+    path("decline/", decline),
     path("cached/", pages.new_invoice.__wrapped__),
     path("by-hand/", by_hand),
     path("", include("config.urls")),
@@ -263,16 +273,24 @@ def test_an_order_that_has_an_invoice_can_be_changed_after_going_back(form):
 
 
 @in_browsers()
-@pytest.mark.parametrize("is_duplicate", [False, True])
-def test_a_second_tab_is_a_new_form_unless_it_is_a_duplicate_which_says_so(form, is_duplicate):
-    key, first_tab = form.value("idempotency_key"), form.new_tab()
+def test_a_second_tab_is_a_new_form(form):
+    first_tab = form.new_tab()
     form.open(FORM)
     form.fill(**VALUES)
-    if is_duplicate:  # No driver can duplicate a tab. Doing so copies the history, with the key.
-        form.run("arguments[0].value = arguments[1]", form.find("[name=idempotency_key]"), key)
     form.click(ISSUE)
     form.return_to(first_tab)
-    assert (AGAIN in form.click(ISSUE), len(amounts())) == (is_duplicate, 1 if is_duplicate else 2)
+    assert (AGAIN in form.click(ISSUE), amounts()) == (False, [150, 150])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ["firefox", "firefox-bfcache"], indirect=True, scope="module")
+@on_both_forms
+def test_a_duplicated_tab_is_the_same_form_and_says_so(form):
+    first_tab = form.duplicate_tab()
+    wait_until(lambda: form.value("net_amount") == VALUES["net_amount"], "the typed values")
+    form.click(ISSUE)
+    form.return_to(first_tab)
+    assert (AGAIN in form.click(ISSUE), amounts()) == (True, [150])
 
 
 @in_browsers()
@@ -331,6 +349,27 @@ def test_a_form_written_by_hand_is_offered_again_unless_it_has_a_password(browse
         assert "first" not in browser.click("Pay")
     else:
         assert browser.click(AS_NEW) == repr(["second", "\r\none\r\ntwo", "pay"])
+
+
+@in_browsers()
+def test_a_page_of_thanks_says_that_it_is_a_replay(browser):
+    browser.open("/by-hand/")
+    assert AGAIN not in browser.click("Pay")
+    browser.go_back()
+    assert AGAIN in browser.click("Pay")
+    browser.control("Close").click()
+    assert AGAIN not in browser.text()
+
+
+@in_browsers()
+def test_a_decline_can_be_tried_again_but_a_reload_is_no_new_try(browser):
+    browser.open("/decline/")
+    browser.fill(memo="rent")
+    assert "Try 1" in browser.click("Pay")
+    browser.fill(memo="rent")
+    assert "Try 2" in browser.click("Pay")
+    assert "Try 2" in browser.leave(browser.driver.refresh)
+    assert "memo" in browser.value("idempotency_fields")
 
 
 @pytest.mark.slow

@@ -53,7 +53,8 @@ def firefox(bfcache=True):
         "dom.ipc.processCount.webIsolated": 1,
     }.items():
         options.set_preference(name, value)
-    return webdriver.Firefox(options, webdriver.FirefoxService(str(program("geckodriver"))))
+    path, arguments = str(program("geckodriver")), ["--allow-system-access"]  # To duplicate tabs.
+    return webdriver.Firefox(options, webdriver.FirefoxService(path, service_args=arguments))
 
 
 class Browser:
@@ -121,6 +122,16 @@ class Browser:
         """Gives the tab that was left."""
         left = self.driver.current_window_handle
         self.driver.switch_to.new_window("tab")
+        return left
+
+    def duplicate_tab(self):
+        """As Firefox's menu does. Chromium's driver has no way to. Gives the tab that was left."""
+        left, before = self.driver.current_window_handle, set(self.driver.window_handles)
+        with self.driver.context("chrome"):
+            self.run("gBrowser.selectedTab = gBrowser.duplicateTab(gBrowser.selectedTab)")
+        [copy] = wait_until(lambda: set(self.driver.window_handles) - before, "the new tab")
+        self.driver.switch_to.window(copy)
+        wait_until(self.text, "its page")
         return left
 
     def return_to(self, tab):
