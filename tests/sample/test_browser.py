@@ -69,7 +69,7 @@ def by_hand(request):
     return HttpResponse(engines["django"].from_string(BY_HAND).render(context, request))
 
 
-@idempotent_form
+@idempotent_form(scope=lambda request: "anyone")
 def decline(request):
     if request.method == "POST":
         UserFactory()  # Any write will do.
