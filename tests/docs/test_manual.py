@@ -50,7 +50,7 @@ def test_sphinx_builds_without_a_warning(tmp_path):
 
 def test_the_readme_needs_no_sphinx_and_links_to_every_page():
     document = publish_doctree(README.read_text(), settings_overrides={"halt_level": 2})
-    links = {ROOT / link["refuri"] for link in document.findall(reference)}
+    links = {ROOT / link["refuri"] for link in document.findall(reference) if "refuri" in link}
     assert [link for link in links if not link.exists()] == []
     assert {page.stem for page in set(DOCS.glob("*.rst")) - links} == {
         "changelog",
