@@ -32,9 +32,9 @@ class Relayed(NamedTuple):
 
 
 def relay(seconds: float | None = None) -> Relayed:
-    """Send what is due, on every database that has an outbox, for about this long at most."""
-    end = time.monotonic() + (math.inf if seconds is None else seconds)
-    counts = on_each_database(message_model(), partial(_relay, end), "relay the outbox of")
+    """Send what is due, on every database that has an outbox, for about this long on each."""
+    job = partial(_relay, math.inf if seconds is None else seconds)
+    counts = on_each_database(message_model(), job, "relay the outbox of")
     return Relayed(sum(each.sent for each in counts), sum(each.waiting for each in counts))
 
 
@@ -45,22 +45,22 @@ def send_now(messages: QuerySet[Any]) -> int:
     return _send_due(table, _outbox(table).filter(id__in=ids), math.inf)
 
 
-def _relay(end: float, table: Table) -> Relayed:
+def _relay(seconds: float, table: Table) -> Relayed:
     if not _outbox(table).exists():
         return Relayed(0, 0)
-    sent, alias = _send_due(table, _outbox(table), end), table.connection.alias
+    sent, alias = _send_due(table, _outbox(table), seconds), table.connection.alias
     if waiting := _outbox(table).count():
         logger.warning("%d message(s) waiting in the outbox of the database %r.", waiting, alias)
     return Relayed(sent, waiting)
 
 
-def _send_due(table: Table, messages: QuerySet[Any], end: float) -> int:
+def _send_due(table: Table, messages: QuerySet[Any], seconds: float) -> int:
     due = messages.filter(next_attempt_at__lte=timezone.now()).order_by("next_attempt_at")
-    alias, rest, total = table.connection.alias, due, 0
+    alias, rest, total, end = table.connection.alias, due, 0, time.monotonic() + seconds
     wasted, brokers = defaultdict[str, float](float), dict[Any, Any]()
     try:
         while time.monotonic() < end:
-            down = [queue for queue, seconds in wasted.items() if seconds > MOST_WASTED]
+            down = [queue for queue, lost in wasted.items() if lost > MOST_WASTED]
             # The row locks keep a second relay off these messages, and end if this one dies.
             with table.locking(rest.exclude(queue__in=down), BATCH) as batch:
                 sent, deadline = [], time.monotonic() + BATCH_TIME

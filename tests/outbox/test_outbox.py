@@ -128,6 +128,15 @@ def test_a_message_that_always_fails_slowly_does_not_starve_the_next(broker):
     assert relay() == (1, 1)
 
 
+def test_a_slow_database_does_not_use_up_the_next_ones_time(broker):
+    broker.is_down = True
+    for alias in ("default", "other"):
+        with transaction.atomic(using=alias):
+            enqueue(broker.receipt, alias)
+    broker.is_down, broker.hook = False, lambda args: args == ["default"] and time.sleep(0.3)
+    assert relay(seconds=0.2) == (2, 0)
+
+
 def test_the_relay_stops_in_time_and_asks_little_when_idle(broker, django_assert_max_num_queries):
     with django_assert_max_num_queries(3):
         assert relay() == (0, 0)
