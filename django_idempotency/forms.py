@@ -28,7 +28,8 @@ from django_idempotency.http.attempt import Attempt, Handler
 from django_idempotency.http.bodies import FORM
 from django_idempotency.http.client import Client
 from django_idempotency.http.exchange import Exchange
-from django_idempotency.http.guard import Guard, may_replay
+from django_idempotency.http.guard import Guard
+from django_idempotency.http.policy import may_replay
 from django_idempotency.http.wrapping import V, decorator_for
 from django_idempotency.identity import Claim
 from django_idempotency.options import Options, ViewOptions, clean
