@@ -28,6 +28,7 @@ class Response(NamedTuple):
         for name, value in self.headers:
             if name != NONCE_HEADER:
                 response[name] = value
+        vars(response)["url"] = response.get("Location")  # As a redirect has, for tests to read.
         return response
 
 

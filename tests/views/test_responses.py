@@ -98,7 +98,7 @@ def test_a_replay_has_the_views_headers_and_cookies(serve):
     api = serve(answering(make))
     first, retry = api.send(key=RANDOM), api.send(key=RANDOM)
     assert "session" in first.cookies
-    assert (retry["Location"], retry["Set-Cookie"]) == ("/1/", "raw=1")
+    assert (retry.url, retry["Set-Cookie"]) == ("/1/", "raw=1")
     assert retry.cookies.output() == first.cookies.output()
 
 
