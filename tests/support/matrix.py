@@ -43,6 +43,11 @@ MARIADB = Setup("mariadb", servers.mariadb)
 SQLITE = Setup("sqlite", sqlite)
 SERVERS = [POSTGRESQL, MYSQL, MARIADB, SQLITE]
 
+# PgBouncer gives each transaction whichever session is free.
+NEEDS_A_SESSION = (
+    "tests/steps/test_effects.py::test_a_setting_for_the_session_outlasts_the_views_own_block"
+)
+
 # Other ways to configure or reach them.
 VARIANTS = [
     Setup("serializable", servers.postgresql, "isolation_level=serializable"),
@@ -53,7 +58,12 @@ VARIANTS = [
         "options=-cdefault_transaction_isolation%3Dserializable",
     ),
     # PgBouncer keeps its connections open, so the test database cannot be dropped.
-    Setup("pgbouncer", behind_pgbouncer, "pgbouncer=true", ("--reuse-db",)),
+    Setup(
+        "pgbouncer",
+        behind_pgbouncer,
+        "pgbouncer=true",
+        ("--reuse-db", f"--deselect={NEEDS_A_SESSION}"),
+    ),
     Setup(
         "pool-prepared",
         servers.postgresql,
