@@ -74,8 +74,7 @@ def _send_due(table: Table, messages: QuerySet[Any], seconds: float) -> int:
                         wasted[row.queue] += time.monotonic() - started
                     if time.monotonic() > deadline:
                         break
-                if sent:
-                    total += compat.django.delete_rows(_outbox(table).filter(id__in=sent))
+                total += _delete(table, sent)
             if not batch:
                 break
             rest = due.filter(next_attempt_at__gte=row.next_attempt_at)  # Do not scan again.
@@ -83,6 +82,12 @@ def _send_due(table: Table, messages: QuerySet[Any], seconds: float) -> int:
         for broker in brokers.values():
             broker.close()
     return total
+
+
+def _delete(table: Table, ids: list[Any]) -> int:
+    # Given several ids, InnoDB may scan the table, and deadlock on rows that another relay holds.
+    groups = [[each] for each in ids] if table.connection.vendor == "mysql" or not ids else [ids]
+    return sum(compat.django.delete_rows(_outbox(table).filter(id__in=group)) for group in groups)
 
 
 def _put_off(table: Table, row: Any) -> None:

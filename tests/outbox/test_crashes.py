@@ -72,6 +72,7 @@ def test_wherever_the_relay_arrives_it_sends_only_what_has_committed(pair):
     assert relayed == {False, True}
 
 
+@pytest.mark.database_layer
 def test_relays_side_by_side_send_each_message_once(crowd, configure):
     configure()
     for _ in range(300):
