@@ -89,8 +89,16 @@ PARTS = [
 SAMPLE = ["tests/sample", "--ds=tests.sample.settings"]
 # The topics on which a driver or an isolation level has a bearing.
 NEAR_THE_DATABASE = [
-    *["databases", "functions", "guarantees", "outbox", "production", "steps", "upgrading"],
-    *["views/test_refusals.py", "views/test_waiting.py"],
+    "databases",
+    "functions",
+    "guarantees",
+    "outbox/test_crashes.py",
+    "outbox/test_outbox.py",
+    "production",
+    "steps",
+    "upgrading",
+    "views/test_refusals.py",
+    "views/test_waiting.py",
 ]
 
 
@@ -125,9 +133,11 @@ def jobs(is_all):
         yield Job(setup, "what uses the database", on_a_server)
     on_a_variant = ["-m", "(database_layer or uses_database) and not slow"]
     for setup in VARIANTS:
-        # What a killed worker leaves depends on the server, and on a pooler in front of it.
-        kills = [] if setup.server is behind_pgbouncer else ["-k", "not kill"]
-        yield Job(setup, "near the database", [*on_a_variant, *kills, *paths(NEAR_THE_DATABASE)])
+        arguments = [*on_a_variant, *paths(NEAR_THE_DATABASE)]
+        # Kills and crowds are costly, so only the set-ups that bear most on them repeat them.
+        if setup.name not in ("pgbouncer", "serializable"):
+            arguments += ["-k", "not kill and not test_races.py and not test_model_based.py"]
+        yield Job(setup, "near the database", arguments)
     for setup in others:
         if setup != MYSQL:
             yield Job(setup, "sample", [*on_a_server, *SAMPLE])
