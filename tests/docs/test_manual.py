@@ -4,21 +4,25 @@ import json
 import re
 import subprocess
 import sys
+from datetime import timedelta
 from importlib import import_module
 from inspect import isclass, signature
+from itertools import product
 from pkgutil import resolve_name
 
 import pytest
 from django.core.management import get_commands, load_command_class
 from django.core.management.base import BaseCommand
 from django.dispatch import Signal
+from django.utils import timezone
 from docutils.core import publish_doctree
 from docutils.nodes import reference
 
 from django_idempotency import checks, exceptions, options, probe, signals, testing
 from django_idempotency.core.operation import Operation
+from django_idempotency.formats import fingerprints
 from django_idempotency.http import errors, responses
-from django_idempotency.models import STATES, IdempotencyKey, IdempotencyKeyQuerySet, OutboxMessage
+from django_idempotency.models import IdempotencyKey, IdempotencyKeyQuerySet, OutboxMessage
 from tests.docs.manual import DOCS, README, ROOT, examples
 
 REFERENCE = (DOCS / "reference.rst").read_text()
@@ -113,17 +117,23 @@ def test_the_reference_lists_exactly_what_a_key_and_its_querysets_offer():
     assert listed - of_querysets == public(IdempotencyKey) - of_django - stored_formats
 
 
-def test_the_manual_lists_exactly_the_states_and_the_permissions():
-    production = (DOCS / "production.rst").read_text()
-    assert set(re.findall(r'``"(\w+)"``', production)) == set(STATES)
+def test_the_manual_lists_exactly_the_states():
+    past, future = timezone.now() - timedelta(days=1), timezone.now() + timedelta(days=1)
+    marks = None, fingerprints.RECOVERING, fingerprints.ABANDONED, fingerprints.ERASED
+    states = {
+        IdempotencyKey(fingerprint=mark, completed_at=completed, expires_at=expires).state
+        for mark, completed, expires in product(marks, (None, past), (None, past, future))
+    }
+    assert set(re.findall(r'``"(\w+)"``', (DOCS / "production.rst").read_text())) == states
+
+
+def test_the_reference_lists_exactly_the_permissions():
     permissions = set()
     for meta in (IdempotencyKey._meta, OutboxMessage._meta):
         permissions |= {f"{action}_{meta.model_name}" for action in meta.default_permissions}
         permissions |= set(dict(meta.permissions))
-    assert (
-        set(re.findall(r"``(\w+)``", REFERENCE.split("Their permissions")[1].split(".")[0]))
-        == permissions
-    )
+    [sentence] = re.findall(r"Their permissions are ([^.]+)", REFERENCE)
+    assert set(re.findall(r"``(\w+)``", sentence)) == permissions
 
 
 @pytest.mark.parametrize("module", ["", *(f".{name}" for name in ENTRANCES)])
