@@ -1,4 +1,4 @@
 """Everything that is frozen: digests, fingerprints, stored results and their encryption.
 
-Rows outlive a deploy, so a change here can make a retry run twice. tests/test_golden.py pins it.
+Rows outlive a deploy, so a change here can make a retry run twice. tests/upgrading/ pins it.
 """

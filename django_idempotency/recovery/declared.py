@@ -72,8 +72,7 @@ def _of_view(key: IdempotencyKey) -> Declared | None:
     mark = bytes(key.fingerprint or b"").removeprefix(fingerprints.RECOVERING)
     if found and (len(mark) == fingerprints.DIGEST_BYTES or mark[:1] != fingerprints.FORMAT_3):
         # An earlier release stored it, with no note of its URLconf. Don't guess between two.
-        modules = list(sys.modules.values())
-        loaded = [each for each in modules if "urlpatterns" in getattr(each, "__dict__", ())]
+        loaded = filter(_is_urlconf, list(sys.modules.values()))
         for other in filter(None, [*loaded, *_urlconfs_in_settings()]):
             rival = _at(other, method, path, key.kind)
             if rival and rival.options.recover != found.options.recover:
@@ -90,6 +89,11 @@ def _at(urlconf: Any, method: str, path: str, kind: str) -> Declared | None:
         return None
     guard, options = endpoint.guard, endpoint.options
     return Declared(options, endpoint.view) if guard and guard.kind == kind and options else None
+
+
+def _is_urlconf(module: object) -> bool:
+    # The name is not enough: DRF has a submodule called urlpatterns.
+    return isinstance(getattr(module, "__dict__", {}).get("urlpatterns"), list | tuple)
 
 
 def _urlconfs_in_settings() -> list[object]:

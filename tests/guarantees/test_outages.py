@@ -29,7 +29,7 @@ AFTERMATHS = [
     "hold_in_a_block",
 ]
 
-# The settings that docs/guarantees.rst recommends, each at one second.
+# The settings that docs/production.rst recommends, each at one second.
 IDLE_TIMEOUTS = {
     "postgresql": "idle_in_transaction_session_timeout=1000",
     "mariadb": "idle_transaction_timeout=1",

@@ -82,6 +82,7 @@ VARIANTS = [
 # that has imported less is also quicker to fork, which the crash tests do hundreds of times.
 PARTS = [
     ["guarantees"],
+    ["views"],
     ["outbox", "tasks"],
     ["docs", "packaging"],
     ["databases", "functions", "steps"],

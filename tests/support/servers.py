@@ -83,6 +83,7 @@ class PostgreSQL(Server):
             "port": self.port,
             "unix_socket_directories": "",
             "fsync": "off",
+            "full_page_writes": "off",
             "max_connections": 200,
             "timezone": "UTC",
             **config,
