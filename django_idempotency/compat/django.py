@@ -6,6 +6,10 @@ from typing import IO, Any
 
 from django.db import transaction
 from django.db.backends.utils import CursorWrapper
+from django.http import HttpRequest
+
+# On a request: for each handler's name, the exception and what the handler gave or raised.
+ANSWERS = "_idempotency_answers"
 
 
 def open_blocks(connection: Any) -> list[transaction.Atomic]:
@@ -137,6 +141,24 @@ def add_messages(request: Any, messages: list[Any]) -> None:
 def set_csrf_secret(request: Any, secret: str) -> None:
     """What ``rotate_token()`` does, with a secret of our choice."""
     request.META.update(CSRF_COOKIE=secret, CSRF_COOKIE_NEEDS_UPDATE=True)
+
+
+def reuse_answers(owner: Any, name: str, only_request: HttpRequest | None = None) -> None:
+    """Patch an exception handler, once, to give the answer noted on the request if it has one."""
+    if hasattr(handler := getattr(owner, name), ANSWERS):
+        return
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        request = next((each for each in args if isinstance(each, HttpRequest)), only_request)
+        error, answer = getattr(request, ANSWERS, {}).get(name, (None, None))
+        if error is None or not any(each is error for each in args):
+            return handler(*args, **kwargs)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    setattr(wrapper, ANSWERS, True)
+    setattr(owner, name, wrapper)
 
 
 def closers(response: Any) -> list[Callable[[], object]]:

@@ -18,8 +18,9 @@ from django.core.handlers.exception import response_for_exception
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.module_loading import import_string
 
-# On a request: for each handler's name, the exception and what the handler gave or raised.
-ANSWERS = "_idempotency_answers"
+from django_idempotency import compat
+from django_idempotency.compat.django import ANSWERS
+
 MIDDLEWARE = "process_exception_by_middleware"
 
 
@@ -38,13 +39,13 @@ def render(request: HttpRequest, response: Any) -> HttpResponseBase:
 def ask(request: HttpRequest, owner: Any, name: str, *args: Any) -> Any:
     """Call a DRF view's or a django-ninja API's handler. The last argument is the exception."""
     # A DRF view serves one request, and its handler is not given it.
-    _patch(owner, name, None if request in args else request)
+    compat.django.reuse_answers(owner, name, None if request in args else request)
     return _note(request, name, args[-1], partial(getattr(owner, name), *args))
 
 
 def ask_middleware(request: HttpRequest, error: Exception) -> Any:
     """The answer of the first ``process_exception()`` that has one, or else ``None``."""
-    _patch(BaseHandler, MIDDLEWARE)
+    compat.django.reuse_answers(BaseHandler, MIDDLEWARE)
     answers = (hook(request, error) for hook in _hooks("process_exception", request))
     return _note(request, MIDDLEWARE, error, partial(next, filter(None, answers), None))
 
@@ -66,24 +67,6 @@ def _note(request: HttpRequest, name: str, error: Exception, call: Callable[[], 
         answers[name] = error, raised
         raise
     return answers[name][1]
-
-
-def _patch(owner: Any, name: str, only_request: HttpRequest | None = None) -> None:
-    """Have this handler give the answer that is noted on the request, if there is one."""
-    if hasattr(handler := getattr(owner, name), ANSWERS):
-        return
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        request = next((each for each in args if isinstance(each, HttpRequest)), only_request)
-        error, answer = getattr(request, ANSWERS, {}).get(name, (None, None))
-        if error is None or not any(each is error for each in args):
-            return handler(*args, **kwargs)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    setattr(wrapper, ANSWERS, True)
-    setattr(owner, name, wrapper)
 
 
 def _hooks(name: str, request: HttpRequest) -> list[Any]:
