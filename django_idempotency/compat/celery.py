@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
+from inspect import unwrap
 from pkgutil import resolve_name
 from typing import Any
 
@@ -44,12 +45,11 @@ def is_lazy(results: object) -> bool:
     return isinstance(results, vars(functional)["_regen"])
 
 
-def subscribe(result: Any) -> None:
-    """Listen for a result that has not come, on a back end that pushes them."""
-    if not result._cache and result.backend.is_async:
+def subscribe(results: list[Any]) -> None:
+    """Listen for the results that have not come, on a back end that pushes them."""
+    for result in [each for each in results if not each._cache and each.backend.is_async]:
         consumer = result.backend.result_consumer
-        consume_from = type(consumer).consume_from
-        getattr(consume_from, "__wrapped__", consume_from)(consumer, result.id)
+        unwrap(type(consumer).consume_from)(consumer, result.id)
 
 
 def impatient_redis_backend(app: Any, seconds: float) -> Any:

@@ -42,11 +42,17 @@ def current_operation() -> Operation:
 
 
 def keyed_database() -> str | None:
-    """The alias of the running operation, if there is one and it holds a key."""
+    """The alias on which a key is held. None in a step's ``on_commit`` hooks, as in any others."""
+    hold = operation._hold if (operation := _keyed()) else None
+    return hold.claim.database if hold and hold.connection.in_atomic_block else None
+
+
+def _keyed() -> Operation | None:
+    """The innermost running operation that has a key. It may have called a view that has none."""
     operation = _current.get(None)
-    return (
-        operation._database() if operation and operation._is_running and operation._hold else None
-    )
+    while operation and not (operation._is_running and operation._hold):
+        operation = operation._outer
+    return operation
 
 
 def in_own_thread(write: Callable[[], object]) -> None:
@@ -55,7 +61,7 @@ def in_own_thread(write: Callable[[], object]) -> None:
     Async code cannot use that connection, and nor can ``asyncio.to_thread()``. Their write waits
     until the work or its step returns, and is then made in the operation's own thread.
     """
-    if (operation := _current.get(None)) and (hold := operation._hold):
+    if (operation := _keyed()) and (hold := operation._hold):
         with operation._lock:
             if operation._is_running and connections[hold.claim.database] is not hold.connection:
                 hold.queued.append(write)
@@ -80,7 +86,7 @@ class Operation:
     ) -> None:
         """``hold`` is ``None`` if no key was sent, and ``take_step`` unless it is resumable."""
         self._hold, self._database, self._take_step = hold, database, take_step
-        self._is_running, self._lock = False, Lock()
+        self._is_running, self._lock, self._outer = False, Lock(), _current.get(None)
 
     def __enter__(self) -> None:
         self._token = _current.set(self)

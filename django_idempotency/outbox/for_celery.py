@@ -1,11 +1,11 @@
 """Celery's tasks: ``enqueue`` for them, and what the relay does with their rows."""
 
-from functools import cache
 from typing import Any
 from uuid import uuid4
 
 from celery import signature
-from django.db import transaction
+from django.apps import apps as django_apps
+from django.db import router, transaction
 from django.utils import timezone
 from kombu.exceptions import EncodeError
 
@@ -67,7 +67,7 @@ def call(alias: str, payload: bytes) -> None:
     name, is_known, stored = messages.load_call(payload)
     app, previous = _apps_named(name)[0], compat.active_apps()[0]
     if is_known and stored["task"] not in app.tasks:
-        _import_tasks(app)
+        app.loader.init_worker()  # A management command has not imported the project's tasks.
         if stored["task"] not in app.tasks:  # By its name alone, it would lose its own queue.
             raise LookupError(f"The Celery app {name!r} has no task {stored['task']}.")
     app.set_current()  # A group's members go by the current app.
@@ -84,7 +84,23 @@ def _apps_named(name: str | None) -> list[Any]:
     raise LookupError(f"This process has no Celery app {name!r}.")
 
 
-@cache
-def _import_tasks(app: Any) -> None:
-    """A management command has not imported the project's tasks, as a worker has."""
-    app.loader.import_default_modules()
+def stop_counting(backend: Any, request: Any) -> None:
+    """Have the chords that this message touches poll for their results, rather than count them.
+
+    django-celery-results counts every delivery, in a row. A duplicate would bring the count to zero
+    too soon, and a task that leaves before the commit cannot see the row. No body would be sent.
+    """
+    if not hasattr(backend, "TaskModel"):
+        return
+    counters: Any = django_apps.get_model("django_celery_results.ChordCounter")
+    bodies = {request.group: request.chord}
+    for step in request.chain or ():  # The chain may end in a chord's header, or start one.
+        bodies[step["options"].get("group_id")] = step["options"].get("chord")
+        if step.get("subtask_type") == "chord":
+            bodies[step["options"].get("task_id")] = step["kwargs"]["body"]
+    for group_id in filter(bodies.get, bodies):
+        with transaction.atomic(using=router.db_for_write(counters)):
+            for counter in counters.objects.select_for_update().filter(group_id=group_id):
+                body = backend.app.signature(bodies[group_id])
+                backend.fallback_chord_unlock(counter.group_result(backend.app), body)
+                counter.delete()

@@ -7,15 +7,16 @@ Only the last step differs. The producer that it is given stores the message, an
 import os
 import time
 from contextvars import ContextVar
-from functools import partial
 from threading import get_ident
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from celery.app.task import Context
 from celery.exceptions import TimeoutError as ResultTimeout
 from celery.result import GroupResult, ResultSet
 from django.db import DEFAULT_DB_ALIAS
 from kombu import serialization
+from vine import barrier
 
 from django_idempotency.compat import celery as compat
 from django_idempotency.compat.celery import wrapping
@@ -24,13 +25,13 @@ from django_idempotency.exceptions import OperationError
 from django_idempotency.formats import messages
 from django_idempotency.outbox import rows
 from django_idempotency.outbox.brokers import Broker, address
+from django_idempotency.outbox.for_celery import stop_counting
 
 # A response waits this many seconds for the broker, and then leaves the message to the relay. The
 # rest that follows makes it one wait in all, however many messages the response has.
 PATIENCE, REST = 1.5, 4
 # In seconds. Code that keeps asking for a task's state for this long is waiting for it.
-POLLING = 0.5
-LONGEST_WAIT = 60
+POLLING, LONGEST_WAIT = 0.5, 60
 STILL_OPEN = (
     "The task's sender has not committed, so the task cannot see its writes and may be waiting "
     "for its locks. Wait for the result after the commit, or give get() a longer timeout."
@@ -47,22 +48,30 @@ _chords: ContextVar[tuple[Any, ...]] = ContextVar("django_idempotency.chords", d
 class Held:
     """A message that waits for its commit, unless its sender waits for its result."""
 
-    def __init__(self, app: Any, message: messages.Message) -> None:
-        self.payload = messages.dump(message)
-        self.publish: Any = partial(_brokers[app].publish, app, message)
+    def __init__(self, recorder: "Recorder", message: messages.Message) -> None:
+        self.recorder, self.message, self.is_sent = recorder, message, False
         # Who may ask for it early: its operation, and the thread that has its transaction.
         self.owners: set[object] = {current_operation()} if keyed_database() else set()
-        self.looked_at: list[float] = []  # The first two looks at its state, and the latest.
-        _held[id(self)] = self
+        # When they looked at its state, and when their wait for it ends.
+        self.looks, self.deadline = list[float](), float("inf")
+        self.payload, _held[id(self)] = messages.dump(message), self
 
-    def store(self, alias: str, queue: str, task: str) -> None:
+    def store(self) -> None:
         self.owners.add(get_ident())
+        alias, queue, task = self.recorder.alias, self.message.destination, self.recorder.task
         rows.store(alias, queue, task, self.payload, self.committed, runs_here=False)
 
+    def leads_to(self, task_id: str) -> bool:
+        """The first message of a canvas names all the rest, in its body."""
+        followers = map(self.recorder.request.get, ("chain", "chord", "link", "link_error"))
+        is_canvas = self.recorder.task == "celery.chord_unlock" or any(followers)
+        is_own = task_id == self.message.options.get("correlation_id")
+        return is_own or (is_canvas and task_id.encode() in self.message.body)
+
     def send(self) -> None:
-        if self.publish:
-            self.publish()
-            self.publish = None
+        if not self.is_sent:
+            _brokers[self.recorder.app].publish(self.recorder.app, self.message)
+            self.is_sent = True
 
     def committed(self) -> None:
         self.owners.clear()
@@ -72,9 +81,10 @@ class Held:
 class Recorder:
     """What Celery uses of kombu's ``Producer``."""
 
-    def __init__(self, app: Any, alias: str, task: str) -> None:
-        self.connection = _brokers[app].unopened
-        self.app, self.alias, self.task, self.reply_queues = app, alias, task, list[Any]()
+    def __init__(self, app: Any, alias: str, task: str, options: dict[str, Any]) -> None:
+        self.connection, self.reply_queues = _brokers[app].unopened, list[Any]()
+        self.app, self.alias, self.task = app, alias, task
+        self.request = Context(options, group=options.get("group_id"))
 
     def publish(self, body: Any, serializer: str, **options: Any) -> None:
         content_type, encoding, body = serialization.dumps(body, serializer)
@@ -88,12 +98,11 @@ class Recorder:
         broker, chords = _brokers[self.app].address, list(_chords.get())
         message = messages.Message(self.app.main, broker, options, chords, body)
         _chords.set(())
-        held = Held(self.app, message)
-        in_own_thread(partial(held.store, self.alias, message.destination, self.task))
+        in_own_thread(Held(self, message).store)
 
 
 @wrapping("app.base:Celery", "send_task")
-def _record(send_task: Any, app: Any, name: str, *args: Any, **options: Any) -> Any:
+def _record(send_task: Any, app: Any, /, name: str, *args: Any, **options: Any) -> Any:
     if alias := rows.holding_database():
         broker = _brokers.get(app) or _brokers.setdefault(app, Broker(app, PATIENCE, REST))
         producer = options.get("producer") or options.get("publisher")
@@ -103,7 +112,7 @@ def _record(send_task: Any, app: Any, name: str, *args: Any, **options: Any) -> 
                 f"The outbox cannot keep {name} for a broker that is not its app's. Send it "
                 "through a Celery app for that broker, or in outbox.immediately()."
             )
-        options["producer"] = Recorder(app, alias, name)
+        options["producer"] = Recorder(app, alias, name, options)
     return send_task(app, name, *args, **options)
 
 
@@ -164,21 +173,26 @@ def _unsubscribe_if_subscribed(unsubscribe: Any, consumer: Any, task_id: str) ->
         unsubscribe(consumer, task_id)
 
 
+@wrapping("result:AsyncResult", "then")
+@wrapping("result:ResultSet", "then")
+def _subscribe_now(then: Any, result: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(callback, barrier):  # Every group has one, whether or not anyone listens.
+        compat.subscribe(_members(result))
+    return then(result, callback, *args, **kwargs)
+
+
 # A sender that waits for a result would wait for ever, so its message leaves before the commit.
 
 
 @wrapping("result:AsyncResult", "get", "wait")
 @wrapping("result:ResultSet", "join", "join_native", "iter_native")
 def _wait(wait: Any, result: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
-    awaited = [each for each in _members(result) if not each.ignored]
-    for each in awaited:
-        compat.subscribe(each)
-    for held in (behind := _held_for(awaited)):
-        held.send()
-    if not (behind or keyed_database()):
+    awaited, limit = _members(result), LONGEST_WAIT if timeout is None else timeout
+    compat.subscribe(awaited)
+    if not (_send_early(awaited, limit) or keyed_database()):
         return wait(result, timeout, *args, **kwargs)
     try:
-        return wait(result, LONGEST_WAIT if timeout is None else timeout, *args, **kwargs)
+        return wait(result, limit, *args, **kwargs)
     except (ResultTimeout, TimeoutError) as error:
         error.add_note(STILL_OPEN)
         raise
@@ -187,23 +201,33 @@ def _wait(wait: Any, result: Any, timeout: float | None = None, *args: Any, **kw
 @compat.wrapping_state
 def _look(look: Any, result: Any) -> Any:
     """Putting the state in a response is not waiting. Asking for it again and again is."""
-    for held in _held_for([result]):
-        held.looked_at[2:] = [time.monotonic()]
-        if (waited := held.looked_at[-1] - held.looked_at[0]) > POLLING and held.looked_at[2:]:
-            held.send()
-            if waited > LONGEST_WAIT:
-                raise ResultTimeout(STILL_OPEN)
-    return look(result)
+    meta, now = look(result), time.monotonic()
+    for held in [] if meta["status"] in result.backend.READY_STATES else _held_for([result]):
+        if not held.looks or now - held.looks[-1] > POLLING / 2:  # Closer ones count as one look.
+            held.looks.append(now)
+        if held.looks[2:] and not held.is_sent:
+            _send_early([result], LONGEST_WAIT)
+        if now > held.deadline:
+            raise ResultTimeout(STILL_OPEN)
+    return meta
+
+
+def _send_early(results: list[Any], seconds: float) -> list[Held]:
+    for held in _held_for(results):
+        stop_counting(held.recorder.app.backend, held.recorder.request)
+    for held in (behind := _held_for(results)):  # Now with the message that polls, if there is one.
+        held.send()
+        held.deadline = time.monotonic() + max(seconds, LONGEST_WAIT)
+    return behind
 
 
 def _members(result: Any) -> list[Any]:
     if isinstance(result, ResultSet):
         return [member for each in result.results or () for member in _members(each)]
-    return [result]
+    return [] if result.ignored else [result]
 
 
 def _held_for(results: list[Any]) -> list[Held]:
-    """The messages that name these results. The first of a chain or a chord names all the rest."""
     askers = {get_ident(), keyed_database() and current_operation()}
     mine = [held for each in _held.valuerefs() if (held := each()) and held.owners & askers]
-    return [held for held in mine if any(str(r.id).encode() in held.payload for r in results)]
+    return [held for held in mine if any(held.leads_to(str(each.id)) for each in results)]

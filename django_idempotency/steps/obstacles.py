@@ -114,9 +114,11 @@ class Obstacles(Locks):
         # PostgreSQL does not say which, so see whether it is still there afterwards.
         try:
             yield
+        except BaseException:
+            self.hold.queued.clear()
+            raise
         finally:
             self.has_inner_lock = False  # What the step did is now committed or rolled back.
-            self.hold.queued.clear()
         advisory, self._first_advisory = self._first_advisory, set()
         if self._locks_last and advisory - self._held_before:
             refuse(name, "has committed, and so ended an advisory lock taken before the view began")

@@ -18,7 +18,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django_idempotency.calls.guard import GuardedCall
 from django_idempotency.exceptions import IdempotencyError, KeyInFlight
 from django_idempotency.formats.digests import uuid_of
-from django_idempotency.tasks.canvas import MAPS, fix_ids, stop_counting
+from django_idempotency.outbox.for_celery import stop_counting
+from django_idempotency.tasks.canvas import MAPS, fix_ids
 
 # How long a delivery that finds its key in flight stays away, in seconds.
 COME_BACK_AFTER = 2
@@ -99,7 +100,7 @@ class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
             request.idempotency = Stage.CLAIM
             return value
 
-        on_replay = partial(stop_counting, self, request)
+        on_replay = partial(stop_counting, self.backend, request)
         with _coming_back(self):
             try:
                 return self._guarded.run(call, args, kwargs, request.id, on_replay=on_replay)
@@ -116,7 +117,7 @@ class IdempotentTask(DjangoTask):  # type: ignore[type-arg]
         place = next(vars(request).setdefault("idempotency_places", count()))
         if place == 0:
             fix_ids(request)
-        key, on_replay = f"{request.id}:{place}", partial(stop_counting, caller, request)
+        key, on_replay = f"{request.id}:{place}", partial(stop_counting, caller.backend, request)
         with _coming_back(caller):
             # A task that an on_commit hook calls must not take the next item's place.
             caller.push_request(called_directly=True)
@@ -134,7 +135,7 @@ def _coming_back(task: Any) -> Iterator[None]:
     except KeyInFlight as error:
         if task.request.is_eager:
             raise
-        stop_counting(task, task.request)
+        stop_counting(task.backend, task.request)
         # Not retry(), which would count against max_retries.
         again = task.signature_from_request(countdown=COME_BACK_AFTER, retries=task.request.retries)
         again.apply_async()
@@ -148,17 +149,14 @@ def _refuse_unguarded_tasks(sender: Any, **kwargs: object) -> None:
     made = sender.app.create_task_cls()  # Celery's empty subclass of task_cls does not count.
     own = [each for each in own if (repr(each), each.__bases__) != (repr(made), made.__bases__)]
     for name, task in sender.app.tasks.items():
-        if isinstance(task, IdempotentTask):
-            _require_classes(name, type(task).__mro__, own)
-        elif hasattr(task, "idempotency"):
+        if not hasattr(task, "idempotency"):
+            continue
+        if IdempotentTask not in (bases := task.__class__.__mro__):
             raise SystemExit(f"{name} has idempotency options: give it base=IdempotentTask too.")
-
-
-def _require_classes(name: str, bases: tuple[type, ...], own: list[type]) -> None:
-    """``base=`` replaces the app's task class, which may be what picks the task's tenant."""
-    for cls in own:
+        # base= replaces the app's task class, which may be what picks the task's tenant. And
         # IdempotentTask would pass over the __call__ of a class that comes after it.
-        if cls not in (bases[: bases.index(IdempotentTask)] if "__call__" in vars(cls) else bases):
+        before = bases[: bases.index(IdempotentTask)]
+        if any(cls not in (before if "__call__" in vars(cls) else bases) for cls in own):
             raise SystemExit(
                 f"{name} would run without the app's task class. Define "
                 f"class Base({own[0].__name__}, IdempotentTask), and give the task base=Base."

@@ -7,8 +7,6 @@ delivery may have died just after its commit. This module makes the second time 
 from typing import Any
 
 from celery import Signature, chunks, signature
-from django.apps import apps
-from django.db import router, transaction
 
 from django_idempotency.formats.digests import uuid_of
 
@@ -28,11 +26,8 @@ def with_ids(given: Any, *path: object) -> Any:
     if not isinstance(given, dict):
         return given and [with_ids(each, *path, place) for place, each in enumerate(given)]
     if given["task"] == "celery.chunks":  # It would make up its tasks' ids each time.
-        given = (
-            chunks(**given["kwargs"], app=getattr(given, "app", None))
-            .group()
-            .set(**given["options"])
-        )
+        group = chunks(**given["kwargs"], app=getattr(given, "app", None)).group()
+        given = group.set(**given["options"])
     options, kwargs = dict(given.get("options") or {}), dict(given.get("kwargs") or {})
     for name in options.keys() & {"link", "link_error"}:
         options[name] = with_ids(options[name], *path, name)
@@ -44,25 +39,3 @@ def with_ids(given: Any, *path: object) -> Any:
     copy = {**given, "options": options, "kwargs": kwargs}
     is_bound = isinstance(given, Signature) and given.get("subtask_type") not in CANVASES
     return signature(copy, app=given.app) if is_bound else copy
-
-
-def stop_counting(task: Any, request: Any) -> None:
-    """Have the chords that this duplicate touches poll for their results, rather than count them.
-
-    django-celery-results counts every delivery. A duplicate would bring the count to zero before
-    the last task has ended, and the chord's body would never be sent.
-    """
-    if not hasattr(task.backend, "TaskModel"):
-        return
-    bodies = {request.group: request.chord}
-    for step in request.chain or ():  # The chain may end in a chord's header, or start one.
-        bodies[step["options"].get("group_id")] = step["options"].get("chord")
-        if step.get("subtask_type") == "chord":
-            bodies[step["options"].get("task_id")] = step["kwargs"]["body"]
-    counters: Any = apps.get_app_config("django_celery_results").get_model("ChordCounter")
-    for group_id in filter(bodies.get, bodies):
-        with transaction.atomic(using=router.db_for_write(counters)):
-            for counter in counters.objects.select_for_update().filter(group_id=group_id):
-                body = task.app.signature(bodies[group_id])
-                task.backend.fallback_chord_unlock(counter.group_result(task.app), body)
-                counter.delete()

@@ -203,6 +203,18 @@ def test_a_chord_gives_what_it_gives_with_no_key(stage, app, is_nested):
 
 
 @on_redis
+def test_a_callback_that_is_given_to_then_is_called(stage, app):
+    def work():
+        app.tasks["echo"].delay(1).then(lambda result: seen.append(result.result))
+
+    seen = []
+    commit(work)
+    consumer = app.backend.result_consumer  # With gevent, a greenlet would read the results.
+    stage.worker.wait_until(lambda: consumer.drain_events(timeout=1) or seen, "the callback")
+    assert seen == [1]
+
+
+@on_redis
 def test_an_operation_says_nothing_to_the_result_back_end(stage, app, link):
     def work():
         task_ids = [echo.delay(1).id, chord([echo.s(1)], echo.s(), app=app)().id]

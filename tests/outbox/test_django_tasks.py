@@ -10,7 +10,7 @@ from django.tasks import default_task_backend, task
 from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.backends.dummy import DummyBackend
 
-from django_idempotency import idempotent, once
+from django_idempotency import current_operation, idempotent, once
 from django_idempotency.exceptions import OperationError, UnsupportedValue
 from django_idempotency.models import OutboxMessage
 from django_idempotency.outbox import enqueue, immediately
@@ -109,6 +109,16 @@ def test_an_operation_may_not_publish_before_its_commit(serve, use, how):
     serve(idempotent(immediately()(view))).send()
     serve(idempotent(lambda request: enqueue(receipt, 2) or HttpResponse())).send(key="other")
     assert default_task_backend.published == [[1], [1], [2]]
+
+
+def test_a_hook_of_a_step_may_use_a_back_end_that_publishes(use):
+    @once(key="k", resumable=True)
+    def work():
+        current_operation().step("first", transaction.on_commit, lambda: receipt.enqueue(1))
+
+    use(f"{__name__}.Publishing")
+    work()
+    assert default_task_backend.published == [[1]]
 
 
 def test_a_back_end_that_cannot_be_early_is_left_alone(serve, use):

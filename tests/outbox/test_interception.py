@@ -3,15 +3,19 @@
 import asyncio
 import time
 from contextlib import suppress
+from contextvars import copy_context
+from threading import Thread, Timer
 
 import pytest
+from asgiref.sync import sync_to_async
 from celery import chord, group
 from celery.exceptions import Retry
 from celery.exceptions import TimeoutError as ResultTimeout
 from celery.result import AsyncResult
-from django.db import transaction
+from django.core.exceptions import PermissionDenied
+from django.db import connection, transaction
 from django.db.models.signals import post_save
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 
 from django_idempotency import current_operation, idempotent, once
 from django_idempotency.exceptions import OperationError
@@ -174,6 +178,7 @@ def test_a_look_at_the_state_sends_nothing_and_polling_sends_that_task_only(brok
         assert result.state == "PENDING"
         time.sleep(0.02)
         assert (result.ready(), broker.sent) == (False, [])
+        time.sleep(0.02)
         AsyncResult(result.id, app=broker.app).ready()
         assert arguments(broker) == ["polled"]
 
@@ -194,3 +199,108 @@ def test_a_wait_for_a_task_that_cannot_finish_ends(broker, monkeypatch, how):
     monkeypatch.setattr(interception, "LONGEST_WAIT", 0.05)
     with pytest.raises(ResultTimeout, match="has not committed"):
         operation(work)
+
+
+@pytest.mark.parametrize("error", [PermissionDenied, Http404])
+def test_an_async_view_that_raises_a_rejection_keeps_its_task_with_its_rows(serve, broker, error):
+    async def view(request):
+        broker.receipt.delay((await sync_to_async(PaymentFactory)()).pk)
+        raise error
+
+    assert serve(idempotent(view)).send().status_code in (403, 404)
+    assert arguments(broker) == [Payment.objects.get().pk]
+
+
+def test_an_async_step_that_fails_takes_its_task_with_it(serve, broker):
+    async def failing():
+        broker.receipt.delay(1)
+        raise LookupError
+
+    async def view(request):
+        with suppress(LookupError):
+            await current_operation().astep("failing", failing)
+        return HttpResponse()
+
+    assert serve(idempotent(resumable=True)(view)).send().status_code == 200
+    assert broker.sent == []
+
+
+def test_a_request_with_no_key_inside_an_operation_does_not_let_a_task_out(broker, rf):
+    seen, view = [], idempotent(lambda request: broker.receipt.delay(1) and HttpResponse())
+    operation(lambda: seen.append((view(rf.post("/")).status_code, len(broker.sent))))
+    assert (seen, arguments(broker)) == ([(200, 0)], [1])
+
+
+def test_a_few_looks_at_the_state_are_not_a_wait(broker, monkeypatch):
+    def work():
+        result = broker.receipt.delay(1)
+        assert result.state == "PENDING"
+        time.sleep(0.3)
+        assert (result.status, result.ready(), result.info) == ("PENDING", False, None)
+        assert broker.sent == []
+
+    monkeypatch.setattr(interception, "POLLING", 0.25)
+    operation(work)
+
+
+def test_a_wait_does_not_send_the_tasks_that_only_mention_its_id(broker):
+    def work():
+        broker.receipt.delay(1)  # Its parent_id and root_id are "job".
+        (broker.receipt.si(2) | broker.receipt.si(3)).delay()
+        broker.receipt.delay("job")
+        assert AsyncResult("job", app=broker.app).get(disable_sync_subtasks=False) == "done"
+        assert broker.sent == []
+
+    @broker.app.task(shared=False)
+    def job():
+        operation(work)
+
+    broker.app.backend.mark_as_done("job", "done")
+    job.apply(task_id="job", throw=True)
+    assert arguments(broker) == [1, 2, "job"]
+
+
+def test_an_option_may_have_any_name(broker):
+    broker.receipt.apply_async([1], app="shop")
+    assert broker.sent[0]["app"] == "shop"
+
+
+def test_a_wait_for_a_chain_lasts_as_long_as_its_timeout(broker, monkeypatch):
+    def work():
+        result = (broker.receipt.si(1) | broker.receipt.si(2))()
+        Timer(0.5, broker.app.backend.mark_as_done, [result.id, "done"]).start()
+        assert result.get(30, interval=0.01) == "done"
+
+    monkeypatch.setattr(interception, "POLLING", 0.01)
+    monkeypatch.setattr(interception, "LONGEST_WAIT", 0.05)
+    operation(work)
+
+
+def test_a_result_that_has_come_can_be_read_at_any_time(broker, monkeypatch):
+    def work():
+        result = broker.receipt.delay(1)
+        while not result.ready():
+            if broker.sent:
+                broker.app.backend.mark_as_done(result.id, "done")
+        monkeypatch.setattr(time, "monotonic", lambda: later)
+        assert result.result == "done"
+
+    monkeypatch.setattr(interception, "POLLING", 0.01)
+    later = time.monotonic() + 3600
+    operation(work)
+
+
+def test_a_task_that_another_thread_sends_while_a_step_commits_is_kept(broker):
+    def commit():
+        del connection.commit
+        thread = Thread(target=copy_context().run, args=[broker.receipt.delay, 1])
+        thread.start(), thread.join()
+        connection.commit()
+
+    @once(key="k", resumable=True)
+    def work():
+        connection.commit = commit
+        current_operation().step("first", int)
+
+    work()
+    assert arguments(broker) == [1]

@@ -1,6 +1,8 @@
 """The outbox and IdempotentTask under a real worker, while Redis or the database is down."""
 
 import signal
+import subprocess
+import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -10,6 +12,7 @@ import requests
 from tests.support import servers
 from tests.support.deployment.queues import Queue
 from tests.support.deployment.sites import Site
+from tests.upgrading import release
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_connections")]
 
@@ -26,6 +29,23 @@ from django_idempotency import once
 from tests.support.deployment.project.worker import record
 canvas = chord([record.s("part"), record.s("part")], record.s("total").set(task_id="total"))
 once(key="chord", name="send")(lambda: canvas.apply_async(task_id="total").id)()
+"""
+CHORD_THAT_FAILS = """
+from celery import group
+from kombu import Producer
+from django_idempotency.outbox import enqueue
+from tests.support.deployment.project.worker import record
+def refuse(*args, **kwargs):
+    raise ConnectionError("refused")
+Producer.publish = refuse
+enqueue(group(record.si("old part"), record.si("old part")) | record.si("old total"))
+"""
+CHORD_THAT_IS_AWAITED = """
+from celery import chord
+from django_idempotency import once
+from tests.support.deployment.project.worker import record
+canvas = chord([record.si("share"), record.si("share")], record.si("sum"))
+once(key="awaited", name="send")(lambda: canvas.apply_async().get(20))()
 """
 
 
@@ -108,6 +128,25 @@ def test_a_chord_survives_a_failed_publish(stage):
     with stage.queue.start_beat():
         assert stage.queue.outcome("total")["state"] == "SUCCESS"
     assert [stage.queue.records(label) for label in ("part", "total")] == [2, 1]
+
+
+def test_an_operation_that_waits_for_a_chord_gets_its_result(stage):
+    stage.site.manage("shell", "-c", f"exec({CHORD_THAT_IS_AWAITED!r}, {{}})")
+    assert [stage.queue.records(label) for label in ("share", "sum")] == [2, 1]
+    assert stage.site.column("SELECT id FROM django_celery_results_chordcounter") == []
+
+
+def test_a_chord_that_3cc8ffd_failed_to_publish_is_sent(stage, tmp_path):
+    archive = release.export("3cc8ffd", tmp_path)
+    setup = f"import sys, django; sys.path.insert(0, {str(archive)!r}); django.setup()"
+    subprocess.run(
+        [sys.executable, "-c", setup + CHORD_THAT_FAILS], check=True, **stage.site.options
+    )
+    assert ["refused" in error for error in waiting(stage)] == [True]
+    stage.site.manage("idempotency_relay")
+    assert waiting(stage) == []
+    stage.queue.worker.wait_until(lambda: stage.queue.records("old total"), "the chord's body")
+    assert [stage.queue.records(label) for label in ("old part", "old total")] == [2, 1]
 
 
 def test_a_replay_does_not_count_a_chord_down(stage):
