@@ -92,7 +92,7 @@ def stop_counting(backend: Any, request: Any) -> None:
     """
     if not hasattr(backend, "TaskModel"):
         return
-    counters: Any = django_apps.get_model("django_celery_results.ChordCounter")
+    counters: Any = django_apps.get_app_config("django_celery_results").get_model("ChordCounter")
     bodies = {request.group: request.chord}
     for step in request.chain or ():  # The chain may end in a chord's header, or start one.
         bodies[step["options"].get("group_id")] = step["options"].get("chord")
