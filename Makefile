@@ -37,7 +37,7 @@ clean:
 
 $(TEST_ENV)/ready: setup.cfg requirements/pytest.txt requirements/test.txt sampleproject/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -qq --no-compile -e ".[celery,drf,ninja,openapi,postgres]" \
+	$(@D)/bin/pip install -qq -e ".[celery,drf,ninja,openapi,postgres]" \
 		-r requirements/test.txt -r sampleproject/requirements.txt
 	@$(@D)/bin/pip install mysqlclient >$(@D)/mysqlclient.log 2>&1 || echo \
 		"mysqlclient did not build ($(@D)/mysqlclient.log), so most MariaDB and MySQL tests cannot run."

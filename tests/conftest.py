@@ -21,9 +21,18 @@ pytest_plugins = [
 
 
 def pytest_configure():
+    gc.set_threshold(20_000)  # Django makes many objects, and the default collects too often.
     # A terminated run tears its fixtures down, as on Ctrl-C, and so stops its servers.
     default = signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, default))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_remaking_permissions():
+    """Django remakes all permissions before a test that names its apps. None of ours uses them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("django.test.testcases.emit_post_migrate_signal", lambda **options: None)
+        yield
 
 
 def pytest_collection_finish():

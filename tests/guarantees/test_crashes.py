@@ -23,17 +23,19 @@ ON_EVERY_DATABASE = [
     ("view", "atomic", "new"),
     ("once", "atomic", "expired"),
 ]
+# These add only a thin layer to an entrance that make test does kill.
+THIN = ["form", "async once", "async steps"]
 
 
 def cases():
-    """On the main database, make test adds each other entrance."""
+    """On the main database, make test adds the other entrances."""
     entrances = [(name, "autocommit") for name in VIEWS + CALLS]
     entrances += [(name, "atomic") for name in CAN_BE_ATOMIC]
     for (entrance, mode), state in product(entrances, ["new", "expired"]):
         case = entrance, mode, state
         if case in ON_EVERY_DATABASE:
             yield pytest.param(*case, marks=pytest.mark.database_layer)
-        elif (mode, state) == ("autocommit", "new"):
+        elif (mode, state) == ("autocommit", "new") and entrance not in THIN:
             yield case
         else:
             yield pytest.param(*case, marks=pytest.mark.slow)

@@ -70,6 +70,7 @@ def from_git(repository, tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["from_wheel", *slow("from_git")])
+@pytest.mark.slow
 def test_an_install_migrates_posts_once_replays_and_purges(source, request, tmp_path):
     python = request.getfixturevalue(source) / "python"
     script = shutil.copy(Path(__file__).with_name("main_job.py"), tmp_path)

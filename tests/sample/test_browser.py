@@ -333,7 +333,7 @@ def test_after_a_logout_going_back_shows_no_invoice(form):
         assert ("Password" in page, VALUES["customer"] in page) == (True, False)
 
 
-@in_browsers("chromium")
+@in_browsers()
 @pytest.mark.parametrize("kind", ["", "password"])
 def test_a_form_written_by_hand_is_offered_again_unless_it_has_a_password(browser, kind):
     browser.open(f"/by-hand/?kind={kind}")

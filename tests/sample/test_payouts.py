@@ -44,6 +44,7 @@ def test_a_payout_that_met_an_outage_is_picked_up_later(api, provider, settings)
     assert_sent_once(provider)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_after_the_transfer_does_not_send_it_again(
     provider, environment, breakpoints, tmp_path
 ):

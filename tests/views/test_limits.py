@@ -62,6 +62,7 @@ def upload(web_server, megabytes, boundary=None, last_byte=b"."):
 
 
 @pytest.mark.parametrize("boundary", [None, "boundary"], ids=["raw", "multipart"])
+@pytest.mark.slow
 def test_a_200_megabyte_upload_reaches_the_view_whole_in_flat_memory(web_server, growth, boundary):
     first, body = upload(web_server, 200, boundary)
 
