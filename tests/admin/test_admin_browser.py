@@ -118,8 +118,11 @@ def test_support_finds_a_key_reads_it_and_deletes_it(visit, client, urlconf):
     assert IdempotencyKey.objects.using("other").count() == 100
 
 
+SHOP = Celery("shop", broker="memory://", set_as_current=False, fixups=[])
+
+
 def settle(operation):
-    enqueue(Celery(broker="memory://").signature("shop.tasks.send_receipt"))
+    enqueue(SHOP.signature("shop.tasks.send_receipt"))
     connection.run_on_commit.clear()  # As if the process had died just after the commit.
     return operation.abandon()
 
