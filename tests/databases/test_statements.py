@@ -40,6 +40,7 @@ def test_a_first_request_a_replay_and_no_key_cost_a_fixed_number_of_statements(s
     else:
         expected = 3
     if connection.vendor == "sqlite" and mode == "atomic_requests":
+        connection.ensure_connection()  # Connecting would reset the mode.
         connection.transaction_mode = "IMMEDIATE"
     api.send(key="the process learns the isolation level")
 
