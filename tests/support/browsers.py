@@ -71,10 +71,11 @@ class Browser:
         """What the page says, or nothing until it has loaded."""
         try:
             return self.run(
-                # Firefox's own error pages never become complete.
+                # Firefox's own error pages never become complete, and their body has no text.
                 "const isError = document.documentURI.startsWith('about:neterror');"
                 "const isLoaded = isError || document.readyState == 'complete';"
-                "return isLoaded && !window.isLeft ? document.body.innerText : ''"
+                "if (window.isLeft || !isLoaded) return '';"
+                "return isError ? document.documentURI : document.body.innerText"
             )
         except WebDriverException:  # Between two pages.
             return ""
